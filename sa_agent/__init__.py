@@ -1,5 +1,6 @@
 """``acts_as_agent`` for SQLAlchemy: a row of your own table becomes an LLM agent that remembers."""
 
+from .api.agent import Agent
 from .config import AgentConfig, Compact, Facts, Recall, Window
 from .errors import (
     AgentError,
@@ -16,12 +17,11 @@ from .errors import (
 )
 from .memory.search import Hit
 from .orm.declare import AgentMixin, acts_as_agent
-from .runtime.agent import Agent
-from .runtime.reply import Reply
 from .state.approval import Approval
 from .state.fact import Fact
 from .state.message import Message, Summary, ToolCall, Usage
 from .state.record import Erasure
+from .state.reply import Reply
 from .stores import Storage
 from .tools import ToolContext, tool
 

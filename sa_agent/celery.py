@@ -16,7 +16,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from .errors import AgentError, Busy, ConfigError, StateError
-from .orm import outcomes
+from .orm import transaction_end
 from .orm.binding import binding_of
 from .state.encoding import checked_text
 
@@ -95,7 +95,7 @@ class AgentJobs:
                     f"The transaction was committed, but the job for {label} was not sent: {error}"
                 ) from error
 
-        outcomes.expect(session, lost=f"The job for {label}", committed=send)
+        transaction_end.expect(session, lost=f"The job for {label}", committed=send)
         return self._task.AsyncResult(task_id)
 
     def _take_turn(self, model: str, identity: list[Any], prompt: str, key: str) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.function import AgentInfo, DeltaThinkingPart, DeltaToolCall, FunctionModel
 from pydantic_core import to_jsonable_python
 
-from .runtime import models
+from .turn import models
 
 __all__ = ["Request", "ScriptedModel", "call", "use_model"]
 

@@ -8,10 +8,10 @@ import inspect
 import typing
 from pathlib import Path
 
+from sa_agent.api.handles import AsyncHandle, Handle
+from sa_agent.api.options import PromptOptions, TurnOptions
 from sa_agent.cli import _parser
 from sa_agent.orm.queries import ModelQueries
-from sa_agent.runtime.handles import AsyncHandle, Handle
-from sa_agent.runtime.options import PromptOptions, TurnOptions
 from sa_agent.stores import settings, storage
 
 PINNED = Path(__file__).with_name("public_api.txt")

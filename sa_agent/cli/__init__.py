@@ -11,7 +11,7 @@ from typing import NoReturn
 from ..errors import AgentError, Busy
 from . import terminal
 from .commands import COMMANDS
-from .mistakes import NoSuchRow, Status, UsageError
+from .errors import NoSuchRow, Status, UsageError
 
 __all__ = ["main"]
 

@@ -17,7 +17,7 @@ from sqlalchemy.util import greenlet_spawn
 
 from ..errors import ConfigError
 from . import project
-from .mistakes import Status, explained
+from .errors import Status, explained
 from .rows import Rows, Sessions
 
 Work = Callable[[Rows, argparse.Namespace], Status | None]

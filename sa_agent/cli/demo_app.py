@@ -12,7 +12,7 @@ from sqlalchemy import create_engine, pool
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from .. import AgentError, ConfigError, acts_as_agent
-from .mistakes import explained
+from .errors import explained
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import TypeDecorator
 
 from ..errors import InputError
-from ..orm.types import python_type_of
+from ..sql.types import python_type_of
 from .terminal import as_json
 
 

@@ -17,7 +17,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from ..errors import ConfigError
-from .mistakes import UsageError, explained
+from .errors import UsageError, explained
 
 if TYPE_CHECKING:
     from alembic.config import Config

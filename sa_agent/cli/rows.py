@@ -12,15 +12,15 @@ from sqlalchemy import ColumnElement, Select, func, inspect, select, tuple_
 from sqlalchemy.exc import StatementError
 from sqlalchemy.orm import Session
 
+from ..api.handles import Handle, place_of
 from ..errors import Busy, Cancelled, ConfigError, InputError, StateError, ToolError
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
-from ..orm.sql import same
 from ..orm.statements import is_free
-from ..runtime.handles import Handle, place_of
+from ..sql.expressions import same
 from . import terminal
+from .errors import NoSuchRow, TurnFailed, UsageError, described
 from .keys import Key, value_for
-from .mistakes import NoSuchRow, TurnFailed, UsageError, described
 from .progress import Progress
 
 T = TypeVar("T")

@@ -25,7 +25,7 @@ from typing import Any
 from ..errors import AgentError
 from ..formats.controls import spell_out
 from . import progress
-from .mistakes import described
+from .errors import described
 
 #: The library's advice, as it applies to a command.
 _PHRASES = {

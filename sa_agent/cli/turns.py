@@ -7,9 +7,9 @@ import getpass
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ..runtime.reply import Reply
+from ..state.reply import Reply
 from . import terminal, transcript
-from .mistakes import TurnFailed, explained
+from .errors import TurnFailed, explained
 from .rows import Row
 
 

@@ -15,12 +15,12 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..state import native
+from ..state import model_messages
 from ..state.document import Document, reading
 from ..state.encoding import MAX_TEXT, checked_json
 from ..state.entry import Entry, answer
 from ..state.message import TOKEN_COUNTS, Summary, ToolCall
-from .said import Said
+from .source_message import Said
 
 NO_RESULT = "No result of this call was recorded, so it may not have run."
 
@@ -99,7 +99,9 @@ class _Assembly:
         elif said.role == "tool":
             self._result(said)
         else:
-            self._held.append(self._finished(native.from_parts(said.role, said.parts), said))
+            self._held.append(
+                self._finished(model_messages.from_parts(said.role, said.parts), said)
+            )
             self._summary = self._held[-1] if said.replaces_earlier else self._summary
         if not self._open:
             self.close_calls()
@@ -115,7 +117,9 @@ class _Assembly:
 
     def _response(self, said: Said) -> Entry:
         parts = [self._opened(p) if isinstance(p, ToolCallPart) else p for p in said.parts]
-        entry = native.from_response(replace(said.response or ModelResponse([]), parts=parts))
+        entry = model_messages.from_response(
+            replace(said.response or ModelResponse([]), parts=parts)
+        )
         assert entry.usage is not None
         counts = [getattr(entry.usage, name) for name in TOKEN_COUNTS]
         if not all(0 <= count <= _MOST_TOKENS for count in counts):
@@ -140,13 +144,13 @@ class _Assembly:
         if call := self._answered_by(part):
             part = replace(part, tool_name=call.name, tool_call_id=call.id)
             said.name = call.name
-            self._append(self._finished(native.from_parts("tool", [part]), said))
+            self._append(self._finished(model_messages.from_parts("tool", [part]), said))
             return
         # Its call was trimmed away, and no provider takes a result without one.
         text = part.model_response_str() or _NO_OUTPUT
         prompt = UserPromptPart([text, *part.files] if part.files else text)
         said.name = part.tool_name or None
-        self._held.append(self._finished(native.from_parts("tool", [prompt]), said))
+        self._held.append(self._finished(model_messages.from_parts("tool", [prompt]), said))
 
     def _answered_by(self, part: ToolReturnPart) -> ToolCall | None:
         ids = self._ids.get(part.tool_call_id, []) if part.tool_call_id else self._open

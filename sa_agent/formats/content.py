@@ -21,7 +21,7 @@ from pydantic_ai.messages import (
 )
 
 from ..state.encoding import expect
-from .said import Said, optional_text
+from .source_message import Said, optional_text
 
 _TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA: dict[str, Any] = {

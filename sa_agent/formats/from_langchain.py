@@ -6,7 +6,7 @@ from typing import Any
 
 from ..state.encoding import expect
 from . import content, from_openai
-from .said import Said, call, optional_text, response
+from .source_message import Said, call, optional_text, response
 
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 _USED_KWARGS = {"tool_calls", "function_call", "refusal", "reasoning_content"}

@@ -7,7 +7,7 @@ from typing import Any
 from ..state.encoding import expect
 from ..state.message import TOKEN_COUNTS
 from . import content
-from .said import Said, call, response, result
+from .source_message import Said, call, response, result
 
 SCHEMA_VERSION = 1
 

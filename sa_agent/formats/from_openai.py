@@ -7,7 +7,7 @@ from typing import Any
 
 from ..state.encoding import expect
 from . import content
-from .said import Said, call, optional_text, response, result, time
+from .source_message import Said, call, optional_text, response, result, time
 
 _USED = {"role", "type", "id", "status", "name", "content", "metadata"}
 _USED_BY_ROLE = {

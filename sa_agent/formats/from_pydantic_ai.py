@@ -16,7 +16,7 @@ from pydantic_ai.messages import (
 
 from ..state.encoding import dumps
 from ..state.message import Role
-from .said import Said, time
+from .source_message import Said, time
 
 # The other kinds of part set up the agent that wrote them: its instructions, settings and tools.
 _ROLES: dict[str, Role] = {

@@ -13,7 +13,7 @@ from ..state.document import Document, reading
 from ..state.encoding import MAX_DEPTH, expect, too_deep
 from . import content, from_langchain, from_llmrb, from_openai, from_pydantic_ai, shapes
 from .assembly import assemble
-from .said import Said, time
+from .source_message import Said, time
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..state import native
+from ..state import model_messages
 from ..state.entry import Entry
 from .controls import spell_out
 
@@ -29,7 +29,7 @@ def write(entries: Sequence[Entry]) -> str:
 def _blocks(entry: Entry) -> Iterator[str]:
     name = f" {_span(entry.name)}" if entry.name else ""
     yield f"## {entry.role.capitalize()}{name}, {entry.created_at:%Y-%m-%d %H:%M:%S} UTC"
-    parts: Sequence[Any] = native.to_messages([entry])[0].parts
+    parts: Sequence[Any] = model_messages.to_messages([entry])[0].parts
     for part in parts:
         if isinstance(part, ThinkingPart) and part.content:
             yield from ("Reasoning:", _fenced(part.content))

@@ -19,7 +19,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..state import native
+from ..state import model_messages
 from ..state.encoding import dumps, without_empty
 from ..state.entry import Entry
 from .controls import spell_out
@@ -46,7 +46,7 @@ def write(entries: Sequence[Entry]) -> str:
 
 
 def _messages(entry: Entry) -> Iterator[Json]:
-    [message] = native.to_messages([entry])
+    [message] = model_messages.to_messages([entry])
     name = without_empty({"name": entry.name})
     if isinstance(message, ModelResponse):
         yield {"role": "assistant", **name, **_response(message, entry.text)}

@@ -10,15 +10,15 @@ from typing import Any
 from sqlalchemy import inspect
 from sqlalchemy.orm import Session
 
+from ..api import edits, snapshots
+from ..api.conversation import Operations
+from ..api.handles import place_of
 from ..errors import Busy, ConfigError, InputError, StateError
-from ..orm import transactions
-from ..runtime import edits, snapshots
-from ..runtime.handles import place_of
-from ..runtime.operations import Operations
+from ..orm import callers_work
 from ..state.document import Document
-from ..state.transcript import Transcript
+from ..state.turn_state import Transcript
 from . import sources
-from .found import Found
+from .source_conversation import Found
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class _Run:
         self._session = session
         self._row_for = row_for
         self._dry_run = dry_run
-        self._joined = transactions.is_callers(session)
+        self._joined = callers_work.is_callers(session)
         #: The rows that a dry run would have filled by now.
         self._filled: set[Hashable] = set()
 
@@ -145,9 +145,9 @@ class _Run:
 
     def _end(self, keep: bool) -> None:
         session = self._session
-        if keep or (session.is_active and not transactions.holds_callers_work(session)):
+        if keep or (session.is_active and not callers_work.holds_callers_work(session)):
             # Expiring all that the caller has loaded, each time, would take quadratic time.
-            transactions.commit_without_expiring(session)
+            callers_work.commit_without_expiring(session)
         else:
             session.rollback()
 

@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..api import snapshots
 from ..errors import InputError, StateError
 from ..files import is_sqlite
 from ..formats import shapes
-from ..runtime import snapshots
 from ..state.document import reading
 from ..state.encoding import MAX_DOCUMENT
-from .found import Found
+from .source_conversation import Found
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 #: How many lines are tried, to tell JSON Lines from one large value.

@@ -12,10 +12,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.orm import Session
 from sqlalchemy.util.concurrency import in_greenlet
 
+from ..api.snapshots import StrPath
 from ..errors import InputError
-from ..runtime.snapshots import StrPath
 from . import files, tables
-from .found import Found
+from .source_conversation import Found
 
 Source = Engine | AsyncEngine | URL | StrPath | Iterable[StrPath]
 

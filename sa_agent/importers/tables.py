@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError
 from ..errors import ConfigError, InputError, StateError
 from ..formats import shapes
 from ..state.encoding import MAX_DOCUMENT
-from .found import Found
+from .source_conversation import Found
 
 Connect = Callable[[], AbstractContextManager[Connection]]
 

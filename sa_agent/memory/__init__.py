@@ -1,1 +1,1 @@
-"""Facts and recall, apart from where they are kept: terms, ranking, embedders and prompts."""
+"""Facts and recall: their rules, ranking and tools here, and their tables in ``sql``."""

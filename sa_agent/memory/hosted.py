@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai import Embedder, UserError
 from pydantic_ai.embeddings import infer_embedding_model
 
-from ..connections import share
+from ..core.compat import share
 from ..errors import ConfigError
 
 

@@ -29,9 +29,9 @@ from sqlalchemy.types import UserDefinedType
 
 from ..errors import InputError
 from ..formats import open_column
-from ..orm.children import Key, by_key, key_parameters
-from ..orm.dialects import database_for
-from ..orm.history import HistoryTable, to_entry
+from ..sql.dialects import database_for
+from ..sql.history import HistoryTable, to_entry
+from ..sql.tables import Key, by_key, key_parameters
 from ..state.document import Document, reading, to_text
 
 COLUMNS = ("data", "data_revision", "data_lease")

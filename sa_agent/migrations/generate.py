@@ -17,9 +17,9 @@ from ..orm.binding import binding_of
 from ..orm.schema import AgentSchema, schemas_of
 from . import plugin
 from .compare import ONLY
-from .compare.former import is_memory_table
+from .compare.removed import is_memory_table
+from .memory.search_indexes import FACTS, PASSAGES, VECTORS
 from .plan import tables_of
-from .search_indexes import FACTS, PASSAGES, VECTORS
 from .templates import FOLDER
 
 

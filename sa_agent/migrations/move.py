@@ -12,7 +12,7 @@ from functools import partial
 from sqlalchemy import MetaData, Table, inspect
 
 from ..errors import InputError, StateError
-from ..orm.children import Key
+from ..sql.tables import Key
 from .conversations import COLUMNS, Conversations, history_name
 from .transactions import Transactions
 

@@ -15,7 +15,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Column, Dialect, Table
 from sqlalchemy.dialects import postgresql
 
-from ..orm.memory_tables import owner_column
+from ..memory.sql.tables import owner_column
 from ..orm.schema import AgentSchema
 from .ops import Steps, Templated
 

@@ -43,7 +43,7 @@ def _hide_search_indexes(context: AutogenContext, upgrade: UpgradeOps) -> Priori
             return True
         if table in _STORE_TABLES:
             return any(own.name == table for own in context.sorted_tables)
-        from .search_indexes import is_search_index
+        from .memory.search_indexes import is_search_index
 
         return not is_search_index(context.inspector, kind, name, table, parents["schema_name"])
 

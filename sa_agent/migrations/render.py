@@ -13,10 +13,10 @@ from sqlalchemy import Column, DateTime, Enum, Table, TypeDecorator
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.types import TypeEngine
 
-from ..orm.types import MYSQL, Embedding, UtcDateTime
+from ..sql.types import MYSQL, Embedding, UtcDateTime
 from .conversations import history_name
+from .memory.search_indexes import FACTS, PASSAGES
 from .ops import KeepingIds, OnDialect, Steps, Templated
-from .search_indexes import FACTS, PASSAGES
 from .templates import fill
 
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 from sqlalchemy import Connection, Table
 from sqlalchemy.exc import DBAPIError
 
-from ..orm.dialects import database_for
-from ..orm.types import MYSQL
+from ..sql.dialects import database_for
+from ..sql.types import MYSQL
 
 T = TypeVar("T")
 

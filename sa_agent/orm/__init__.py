@@ -1,1 +1,1 @@
-"""The SQLAlchemy side: a mapped row as the home of a conversation."""
+"""The ORM side: declaring an agent, and a mapped row as the repository of its conversation."""

@@ -10,11 +10,11 @@ from typing import Any
 from sqlalchemy import Column, Connection, Select
 from sqlalchemy.orm import InstanceState, Mapper
 
+from ..core.outbox import Source
+from ..core.spec import Spec
 from ..errors import ConfigError
-from ..runtime.recording import Source
-from ..runtime.spec import Spec
+from ..sql.tables import Key, key_parameters
 from ..state.encoding import dumps
-from .children import Key, key_parameters
 from .schema import AgentSchema
 from .statements import Statements
 

@@ -14,14 +14,14 @@ import sqlalchemy
 from sqlalchemy import event
 from sqlalchemy.orm import Mapper
 
+from ..api.handles import Handle
+from ..api.speaker import Speaker
 from ..config import AgentConfig, given_options
+from ..core.spec import Spec
 from ..errors import ConfigError
-from ..runtime.handles import Handle
-from ..runtime.speaker import Speaker
-from ..runtime.spec import Spec
+from .backend import RowPlace
 from .binding import ATTRIBUTE, Binding
-from .guards import guard
-from .place import RowPlace
+from .listeners import guard
 from .queries import ModelQueries
 from .schema import add_schema
 

@@ -25,18 +25,18 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
+from ..api.handles import Handle, place_of
 from ..config import Commit
 from ..errors import ConfigError, InputError
-from ..runtime.handles import Handle, place_of
+from ..memory.sql.facts import erase_shared
+from ..sql.expressions import StartOfDay, StartOfHour, number_in, same
+from ..sql.history import HistoryTable
+from ..sql.types import python_type_of
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
 from .binding import binding_of
-from .history import HistoryTable
-from .owners import erase_shared
-from .sql import StartOfDay, StartOfHour, number_in, same
 from .statements import is_free
-from .types import python_type_of
 
 #: The default of ``owner=``. None would be a row's missing owner, which matches nothing.
 _ANY: Any = object()

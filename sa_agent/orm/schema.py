@@ -12,11 +12,11 @@ from sqlalchemy.schema import conv
 
 from ..config import AgentConfig, given_options
 from ..errors import ConfigError
-from .children import Key
-from .history import HistoryTable
-from .memory_tables import RecallTables, facts_table
-from .passages import Passages
-from .types import UtcDateTime, data_type
+from ..memory.sql.passages import Passages
+from ..memory.sql.tables import RecallTables, facts_table
+from ..sql.history import HistoryTable
+from ..sql.tables import Key
+from ..sql.types import UtcDateTime, data_type
 
 #: The key in ``Table.info`` of the `AgentSchema` objects on that table, by data column name.
 INFO_KEY = "sa_agent"

@@ -12,14 +12,14 @@ from sqlalchemy import Executable
 
 from ..errors import InputError, StateError
 from ..formats import open_column
+from ..sql.history import to_entry
+from ..sql.tables import Key
 from ..state.document import Document, reading, to_text
 from ..state.entry import Entry
 from ..state.query import Query
-from .children import Key
-from .history import to_entry
 from .schema import AgentSchema
 from .statements import Statements
-from .unit import Units
+from .transactions import Units
 
 log = logging.getLogger("sa_agent")
 

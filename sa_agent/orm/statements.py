@@ -25,10 +25,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import UserDefinedType
 
-from .children import by_key
+from ..sql.expressions import DatabaseNow
+from ..sql.tables import by_key
+from ..sql.types import UtcDateTime
 from .schema import AgentSchema
-from .sql import DatabaseNow
-from .types import UtcDateTime
 
 
 class _AsIs(UserDefinedType[str]):

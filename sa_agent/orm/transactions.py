@@ -1,103 +1,190 @@
-"""Whose transaction it is: the caller's, which a turn joins, or nobody's, which it may commit.
-
-Session events miss Core statements, and connection events slow every transaction of the app.
-So one dialect-level hook counts the statements that are not plain reads, and ``after_begin``
-notes where that count stood.
-"""
+"""One unit of a turn's session work, joined to the caller's transaction or committed itself."""
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
-from typing import Any
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, event
-from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+from sqlalchemy import Connection, Engine, Select, event
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.orm import Mapper, Session
 
-from .dialects import database_for
+from ..config import Commit
+from ..errors import AgentError, ConfigError
+from ..sql.dialects import database_for
+from . import callers_work, transaction_end
+from .refresh import Loaded
 
-_WRITES = "sa_agent.writes"
-_READ = re.compile(r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
-_WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|FOR (?:KEY )?SHARE|SHARE MODE)\b", re.I)
-_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
-_CACHED_LENGTH = 20_000
+T = TypeVar("T")
 
-_begun: WeakKeyDictionary[SessionTransaction, list[tuple[Connection, int]]] = WeakKeyDictionary()
-
-
-def _is_read(statement: str) -> bool:
-    return bool(_READ.match(statement)) and not _WRITE.search(_QUOTED.sub("", statement))
+_IN_TOOL = "sa_agent.in_tool"
 
 
-_is_known_read = lru_cache(maxsize=2048)(_is_read)
+class Units:
+    """The transactions of one operation on one row."""
 
+    def __init__(self, session: Session, mapper: Mapper[Any], row: Any, commit: Commit) -> None:
+        self.session = session
+        self.bind = session.get_bind(mapper=mapper)
+        self.database = database_for(self.bind.dialect.name)
+        self.joined = False
+        #: Whether the running unit has changed anything.
+        self.wrote = False
+        self._mapper = mapper
+        self._row = row
+        self._commit = commit
+        self._translation: Any = None
+        self._writing = False
 
-@event.listens_for(Engine, "do_execute")
-@event.listens_for(Engine, "do_executemany")
-def _count_write(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
-    is_read = _is_known_read if len(statement) < _CACHED_LENGTH else _is_read
-    if context is not None and not is_read(statement):
-        info = context.root_connection.info
-        info[_WRITES] = info.get(_WRITES, 0) + 1
+    @property
+    def must_lock_to_read(self) -> bool:
+        """Whether plain reads could come from a snapshot older than the claim."""
+        return self._writing and self.joined and self.database.reads_lag_locks
 
+    def fresh(self, query: Select[Any]) -> Select[Any]:
+        return query.with_for_update(read=True) if self.must_lock_to_read else query
 
-@event.listens_for(Engine, "do_execute_no_params")
-def _count_write_without_parameters(cursor: Any, statement: str, context: Any) -> None:
-    _count_write(cursor, statement, None, context)
+    def connection(self) -> Connection:
+        connection = self.session.connection(bind_arguments={"mapper": self._mapper})
+        # Set on a connection, this would end with our first commit.
+        self._translation = self._translation or callers_work.translation_of(connection)
+        if self._translation:
+            connection.execution_options(schema_translate_map=self._translation)
+        return connection
 
+    def run(self, work: Callable[[], T], *, write: bool, label: str) -> T:
+        session = self.session
+        self.wrote, self._writing = False, write
+        self.joined = True  # until known otherwise, an error is not ours to retry
+        self.joined = self._joins(label) if write else session.in_transaction()
+        if not (session.in_transaction() or session.autobegin):
+            session.begin()
+        if self.joined:
+            result = work()
+            if self.wrote:
+                transaction_end.expect(session, lost=f"What {label} just did")
+            return result
+        try:
+            result = work()
+            callers_work.commit_without_expiring(session)
+        except BaseException as error:
+            self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
+            raise
+        return result
 
-@event.listens_for(Session, "after_begin")
-def _note_begin(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
-    if transaction.parent is None:
-        _begun.setdefault(transaction, []).append((connection, connection.info.get(_WRITES, 0)))
-
-
-def opened_by_caller(session: Session) -> bool:
-    transaction = session.get_transaction()
-    return transaction is not None and (
-        transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
-        or session.in_nested_transaction()
-    )
-
-
-def is_callers(session: Session) -> bool:
-    return opened_by_caller(session) or holds_callers_work(session)
-
-
-def holds_callers_work(session: Session) -> bool:
-    unflushed = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    return bool(unflushed) or has_run_writes(session)
-
-
-def has_run_writes(session: Session) -> bool:
-    transaction = session.get_transaction()
-    if transaction is None:
+    def _joins(self, label: str) -> bool:
+        session = self.session
+        if self._commit is False or session.info.get(_IN_TOOL):
+            return True
+        if self._commit == "auto":
+            return callers_work.is_callers(session)
+        if callers_work.opened_by_caller(session):
+            raise ConfigError(
+                f"{label} was given commit=True inside session.begin(), which commits when its "
+                "block ends. Leave out commit=True, or call it outside the block."
+            )
+        if callers_work.holds_callers_work(session):
+            # On its own, so that a retry of our work cannot roll the caller's back.
+            self.connection()
+            callers_work.commit_without_expiring(session)
         return False
-    if transaction not in _begun:
-        return bool(transaction._connections)  # it began before this module was imported
-    return any(_has_work(transaction, *begun) for begun in _begun[transaction])
+
+    def _undo(self, *, harmless: bool) -> None:
+        session = self.session
+        with suppress(SQLAlchemyError):  # the first error says more
+            if harmless and session.is_active and not session.dirty:
+                # A rollback would expire the caller's objects, and end an outer test transaction.
+                with suppress(SQLAlchemyError):
+                    return callers_work.commit_without_expiring(session)
+            loaded = Loaded(session, session.identity_map.values(), self._row)
+            session.rollback()
+            try:
+                loaded.restore()
+                callers_work.commit_without_expiring(session)
+            except SQLAlchemyError:
+                session.rollback()
+        return None
+
+    def forget_snapshot(self) -> None:
+        """End the read-only transaction that the caller's earlier queries began."""
+        if not self.joined and self.database.reads_lag_locks and self.session.autobegin:
+            callers_work.commit_without_expiring(self.session)
+
+    def is_contention(self, error: Exception) -> bool:
+        return isinstance(error, DBAPIError) and self.database.is_contention(error.orig)
+
+    def can_retry(self, error: Exception) -> bool:
+        dropped = isinstance(error, DBAPIError) and error.connection_invalidated
+        return not self.joined and (dropped or self.is_contention(error))
+
+    def refresh(self, *, everything: bool) -> Loaded:
+        session = self.session
+        session.flush()
+        loaded = Loaded(session, session.identity_map.values() if everything else (), self._row)
+        loaded.expire()
+        loaded.restore(lock=self.must_lock_to_read)
+        return loaded
+
+    def attempt(self, tool: Callable[[], T], label: str) -> T | Exception:
+        session = self.session
+        loaded = self.refresh(everything=True)
+        savepoint = session.begin_nested()
+        root = session.get_transaction()
+        try:
+            with self._guarded(label):
+                result = tool()
+                session.flush()
+                if session.get_transaction() is not root:
+                    raise _not_the_tools(label, "rollback")
+                if self._row not in session:
+                    raise ConfigError(
+                        f"A tool of {label} removed its own row, where its result must be saved. "
+                        "Have it mark the row, and delete that after the turn."
+                    )
+            savepoint.commit()
+        except BaseException as error:
+            if session.get_transaction() is not root:
+                raise _not_the_tools(label, "rollback") from error
+            if isinstance(error, Exception) and self.can_retry(error):
+                raise
+            while session.get_nested_transaction() not in (savepoint.parent, None):
+                session.get_nested_transaction().rollback()  # type: ignore[union-attr]
+            if not isinstance(error, Exception):
+                raise
+            loaded.restore()
+            return error
+        loaded.restore()  # what the flush expired, such as a server's default
+        return result
+
+    @contextmanager
+    def _guarded(self, label: str) -> Iterator[None]:
+        session = self.session
+        ours = session.get_nested_transaction()
+
+        def refuse_commit(session: Session) -> None:
+            if session.get_nested_transaction() in (ours, None):
+                raise _not_the_tools(label, "commit")
+
+        nested, session.info[_IN_TOOL] = session.info.get(_IN_TOOL), True
+        event.listen(session, "before_commit", refuse_commit)
+        try:
+            yield
+        finally:
+            event.remove(session, "before_commit", refuse_commit)
+            session.info[_IN_TOOL] = nested
+
+    def leave_session(self) -> None:
+        if not self.joined and isinstance(self.bind, Engine):
+            # The app's hooks may read its own entries.
+            info = {
+                k: v for k, v in self.session.info.items() if not str(k).startswith("sa_agent.")
+            }
+            self.session = type(self.session)(bind=self.bind, info=info)
 
 
-def _has_work(transaction: SessionTransaction, connection: Connection, writes: int) -> bool:
-    if connection.invalidated or connection.info.get(_WRITES, 0) != writes:
-        return True
-    if translation_of(connection) != translation_of(connection.engine):
-        return True  # a commit would send the caller's next query to another tenant's schema
-    if connection.in_nested_transaction() or not transaction._connections[connection][2]:
-        return False  # the database would report the writes of the transaction around the session
-    dialect = connection.dialect.name
-    return dialect in ("postgresql", "sqlite") and database_for(dialect).has_written(connection)
-
-
-def translation_of(bind: Connection | Engine) -> Any:
-    return bind.get_execution_options().get("schema_translate_map")
-
-
-def commit_without_expiring(session: Session) -> None:
-    """The caller asked for no commit, so its objects must stay loaded."""
-    expire, session.expire_on_commit = session.expire_on_commit, False
-    try:
-        session.commit()
-    finally:
-        session.expire_on_commit = expire
+def _not_the_tools(label: str, method: str) -> ConfigError:
+    return ConfigError(
+        f"A tool of {label} called session.{method}(). Remove that: the tool's writes are "
+        "committed with its result, and rolled back if it raises."
+    )

@@ -14,7 +14,7 @@ from ..state.document import reading
 from ..state.encoding import MAX_DEPTH, MAX_DOCUMENT, digest, expect, too_deep
 from ..state.record import Record
 from . import yaml_text
-from .logs import LockedFile
+from .locked_file import LockedFile
 from .protocol import Selection, latest
 
 _BY_EXTENSION = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".yaml": "yaml"}

@@ -29,10 +29,10 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.schema import CreateColumn
 
 from ..errors import ConfigError
-from ..orm.children import key_parameters
-from ..orm.history import HistoryTable, message_columns, to_entry
-from ..orm.sql import same, upsert
-from ..orm.types import long_text
+from ..sql.expressions import same, upsert
+from ..sql.history import HistoryTable, message_columns, to_entry
+from ..sql.tables import key_parameters
+from ..sql.types import long_text
 from ..state.encoding import digest
 from ..state.entry import Entry
 from ..state.message import ToolCall

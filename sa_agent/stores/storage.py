@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
+from ..core.outbox import Outcomes
 from ..errors import ConfigError, InputError
 from ..memory.terms import query_terms, terms_of
-from ..runtime.recording import Outcomes
 from ..state.query import Filters, Query, count
 from ..state.record import KINDS, Kind, Record
 from . import settings
-from .asked import Asked
-from .courier import Courier, drain, log
+from .delivery import Courier, drain, log
 from .protocol import QueryableStore, Selection, Store, in_order
+from .reader import Asked
 from .settings import Rules
 from .statistics import Statistics, totals
 

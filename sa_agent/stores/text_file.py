@@ -16,7 +16,7 @@ from ..formats.controls import CONTROLS
 from ..state.encoding import digest
 from ..state.record import Record
 from .file import FileStore
-from .logs import LockedFile
+from .locked_file import LockedFile
 from .protocol import Selection, in_order
 
 _CONTROL = re.compile(f"[{CONTROLS}]")

@@ -9,7 +9,7 @@ import pytest
 from pydantic_ai.messages import BinaryContent
 
 from sa_agent import Agent, InputError, StateError
-from sa_agent.runtime import snapshots
+from sa_agent.api import snapshots
 from tests.support.providers import APIS
 
 from .outlines import AGENTS_SDK, LANGCHAIN, SAMPLES, outline, restored, rows, said

@@ -46,7 +46,7 @@ def everything_stored(app):
 @pytest.fixture(params=["words", "words by index", "hybrid"])
 def embedder(request, monkeypatch):
     if request.param == "words by index":
-        monkeypatch.setattr("sa_agent.orm.search.READ_UP_TO", 0)
+        monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", 0)
     return bag_of_words if request.param == "hybrid" else None
 
 
@@ -75,7 +75,7 @@ def test_messages_summaries_and_notes_are_found(table_app, embedder):
 
 
 def test_any_text_is_a_query_in_any_script(table_app, monkeypatch):
-    monkeypatch.setattr("sa_agent.orm.search.READ_UP_TO", 0)
+    monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", 0)
     ticket = table_app.ticket(recall=Recall())
     texts = {
         "東京": "来週は東京に行きます",
@@ -108,7 +108,7 @@ def test_any_text_is_a_query_in_any_script(table_app, monkeypatch):
 
 @pytest.mark.parametrize("read_up_to", [0, 2000])
 def test_rare_words_neighbours_speakers_and_dates_all_count(table_app, monkeypatch, read_up_to):
-    monkeypatch.setattr("sa_agent.orm.search.READ_UP_TO", read_up_to)
+    monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", read_up_to)
     ticket = table_app.ticket(recall=Recall())
     spring = datetime(2023, 5, 8, tzinfo=UTC)
     ticket.agent.add(
@@ -268,7 +268,7 @@ def test_an_embedder_that_is_down_holds_no_connection_and_fails_no_turn(table_ap
 
 
 def test_a_changed_embedder_is_reported_and_reindex_mends_it(table_app, caplog, monkeypatch):
-    monkeypatch.setattr("sa_agent.orm.similarity._warned", set())
+    monkeypatch.setattr("sa_agent.memory.sql.similarity._warned", set())
     padding = [[0.0]]
     ticket = table_app.ticket(
         recall=Recall(lambda texts: [v + padding[0] for v in bag_of_words(texts)])
@@ -293,7 +293,7 @@ def test_reindex_backfills_messages_older_than_the_index(table_app, embedder):
 
 
 def test_a_vector_index_filtered_to_one_owner_still_returns_k_hits(make_app, monkeypatch):
-    monkeypatch.setattr("sa_agent.orm.similarity.EXACT_UP_TO", 0)
+    monkeypatch.setattr("sa_agent.memory.sql.similarity.EXACT_UP_TO", 0)
     options = (
         "-c enable_sort=off -c hnsw.max_scan_tuples=50"  # the index is used, and gives up early
     )

@@ -245,7 +245,7 @@ def test_postgresql_restarts_during_the_model_call_and_inside_a_tool(private_pos
 
 
 def test_postgresql_stays_down_and_the_turn_resumes_later(private_postgres, monkeypatch):
-    monkeypatch.setattr("sa_agent.runtime.lease.PATIENCE", 0.1)
+    monkeypatch.setattr("sa_agent.core.lease.PATIENCE", 0.1)
     app = App(private_postgres.url, "table")
 
     def crash(request):

@@ -11,7 +11,7 @@ class Worker:
     """Runs ``work(ticket)`` in a process of its own, with connections of its own."""
 
     def __init__(self, app, work):
-        import sa_agent.runtime.turn  # noqa: F401  (once, not in every child)
+        import sa_agent.turn.turn  # noqa: F401  (once, not in every child)
 
         self._results, sender = context.Pipe(duplex=False)
 

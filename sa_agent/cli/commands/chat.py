@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any
 
 from ...errors import Busy, Cancelled, InputError
-from ...runtime.reply import Reply
 from ...state.approval import Approval
+from ...state.reply import Reply
 from .. import options, terminal, transcript, turns
 from ..database import on_rows
-from ..mistakes import Status, TurnFailed
+from ..errors import Status, TurnFailed
 from ..rows import Row, Rows
 from ..tables import cell
 

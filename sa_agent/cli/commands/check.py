@@ -11,8 +11,8 @@ from functools import partial
 from ...errors import StateError
 from .. import options, tables, terminal
 from ..database import on_rows
+from ..errors import Status
 from ..keys import Key
-from ..mistakes import Status
 from ..rows import Row, Rows
 
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import argparse
 
-from ...orm.owners import erase_shared
+from ...memory.sql.facts import erase_shared
 from .. import options, terminal
 from ..database import on_rows
-from ..mistakes import Status, UsageError
+from ..errors import Status, UsageError
 from ..rows import Row, Rows
 
 

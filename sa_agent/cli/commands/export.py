@@ -13,7 +13,7 @@ from ...formats.controls import spell_out
 from ...state.encoding import dumps
 from .. import options, terminal
 from ..database import on_rows
-from ..mistakes import UsageError
+from ..errors import UsageError
 from ..rows import Row, Rows
 
 

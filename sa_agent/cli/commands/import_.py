@@ -19,11 +19,11 @@ from sqlalchemy import Table, select
 from sqlalchemy.orm import Session
 
 from ...errors import InputError
-from ...orm.sql import catch_up_sequence, same
+from ...sql.expressions import catch_up_sequence, same
 from .. import options, terminal
 from ..database import on_rows
+from ..errors import UsageError
 from ..keys import Key
-from ..mistakes import UsageError
 from ..progress import Progress
 from ..rows import Rows
 

@@ -9,7 +9,7 @@ from sqlalchemy import MetaData, make_url
 
 from ...errors import ConfigError
 from .. import project
-from ..mistakes import explained
+from ..errors import explained
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

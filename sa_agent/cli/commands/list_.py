@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
+from ...api.handles import overview
 from ...errors import StateError
-from ...runtime.handles import overview
 from .. import options, tables
 from ..database import on_rows
 from ..keys import Key

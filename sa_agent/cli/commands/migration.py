@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 
 from ...errors import ConfigError
 from .. import options, project
-from ..mistakes import explained
+from ..errors import explained
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

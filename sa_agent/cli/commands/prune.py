@@ -6,7 +6,7 @@ import argparse
 
 from .. import options, terminal
 from ..database import on_rows
-from ..mistakes import UsageError
+from ..errors import UsageError
 from ..rows import Row, Rows
 
 

@@ -12,7 +12,7 @@ from ...errors import AgentError, ConfigError
 from ...memory import embedders
 from .. import options, terminal
 from ..database import on_rows
-from ..mistakes import described
+from ..errors import described
 from ..rows import Row, Rows
 
 # Seconds; a busy row can be left for the next run.

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import ConfigError, InputError
 from .. import options, terminal, turns
 from ..database import on_rows
-from ..mistakes import TurnFailed
+from ..errors import TurnFailed
 from ..rows import Row, Rows
 
 

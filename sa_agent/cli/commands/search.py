@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import options, tables
 from ..database import on_rows
-from ..mistakes import UsageError
+from ..errors import UsageError
 from ..rows import Condition, Row, Rows
 
 _AROUND = 40

@@ -9,7 +9,7 @@ from ...orm.schema import AgentSchema
 from ..notes import note
 from ..plan import Plan, columns_of, tables_of
 from ..render import TypeRenderer
-from . import columns, formats, former, gin, history, memory, rebuilds
+from . import columns, formats, gin, history, memory, rebuilds, removed
 
 #: The option in Alembic's context that limits a revision to one `AgentSchema`.
 ONLY = "sa_agent_only"
@@ -22,7 +22,7 @@ def revise(context: AutogenContext, upgrade: UpgradeOps, schemas: list[AgentSche
     if only := context.opts.get(ONLY):
         plans = [plan for plan in plans if plan.schema is only or plan.is_new]
         _drop_others(Plan(context, upgrade, only))
-    losing = former.revise(context, upgrade)
+    losing = removed.revise(context, upgrade)
     tables = [*losing, *(table for plan in plans for table in tables_of(plan.schema))]
     context.opts["render_item"] = TypeRenderer(context.opts.get("render_item"), tables)
     plans = [p for p in plans if p.is_new or (p.stored and p.includes(p.table, "table"))]

@@ -9,7 +9,7 @@ from alembic.operations.ops import AlterColumnOp
 from sqlalchemy import JSON, Column, String, text
 from sqlalchemy.dialects import mysql, postgresql
 
-from ...orm.types import MYSQL, data_type, long_text
+from ...sql.types import MYSQL, data_type, long_text
 from ..notes import POSTGRESQL, kind_of
 from ..ops import Steps, Templated
 from ..plan import Plan

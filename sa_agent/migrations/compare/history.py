@@ -6,8 +6,8 @@ from alembic.operations.ops import CreateIndexOp, CreateTableOp, MigrateOperatio
 from alembic.util import CommandError
 from sqlalchemy import Table
 
-from ...orm.history import HistoryTable
 from ...orm.schema import schemas_of
+from ...sql.history import HistoryTable
 from ..conversations import COLUMNS, history_name
 from ..notes import last_noted
 from ..ops import Steps, Templated

@@ -8,12 +8,12 @@ from __future__ import annotations
 from alembic.operations.ops import CreateTableOp
 from sqlalchemy import Table
 
-from ...orm.memory_tables import RecallTables, owner_column
-from .. import memory_ops
+from ...memory.sql.tables import RecallTables, owner_column
+from ..memory import operations
 from ..notes import noted_owner
 from ..ops import Steps
 from ..plan import Plan
-from .former import former_facts, stored_sizes
+from .removed import former_facts, stored_sizes
 
 
 def compare(plan: Plan) -> None:
@@ -29,7 +29,7 @@ def _adds(plan: Plan, table: Table, sizes: list[int] | None = None) -> bool:
             plan.lasting.append(table)
         return False
     plan.take(table.name)
-    _end_with(plan, Steps(memory_ops.create(table, sizes or ()), undo=memory_ops.drop(table)))
+    _end_with(plan, Steps(operations.create(table, sizes or ()), undo=operations.drop(table)))
     return True
 
 
@@ -50,9 +50,9 @@ def _compare_owner(plan: Plan, facts: Table) -> None:
         plan.take(facts.name)
         plan.lasting.remove(facts)
         old = former_facts(plan, facts.name)
-        why = memory_ops.comment(facts, f"The owner is no longer {was}.")
-        plan.ops.insert(0, Steps([why, *memory_ops.drop(old)], undo=memory_ops.create(old)))
-        _end_with(plan, Steps(memory_ops.create(facts), undo=memory_ops.drop(facts)))
+        why = operations.comment(facts, f"The owner is no longer {was}.")
+        plan.ops.insert(0, Steps([why, *operations.drop(old)], undo=operations.create(old)))
+        _end_with(plan, Steps(operations.create(facts), undo=operations.drop(facts)))
 
 
 def _compare_recall(plan: Plan, tables: RecallTables) -> None:
@@ -61,13 +61,13 @@ def _compare_recall(plan: Plan, tables: RecallTables) -> None:
     if vectors is not None and _is_ours_to_change(plan, vectors):
         old = stored_sizes(plan, vectors.name)
         if old is not None and old != sizes:
-            up, down = (memory_ops.resize(vectors, *way) for way in ((old, sizes), (sizes, old)))
+            up, down = (operations.resize(vectors, *way) for way in ((old, sizes), (sizes, old)))
             _end_with(plan, Steps(up, undo=down))
             lacking += [vectors] if {*sizes} - {*old} else []
     if lacking and plan.schema.data.name in plan.stored:
         last = plan.ops[-1]
         assert isinstance(last, Steps)
-        last.ops.append(memory_ops.reindex_advice(lacking[0], _model(plan)))
+        last.ops.append(operations.reindex_advice(lacking[0], _model(plan)))
 
 
 def _model(plan: Plan) -> str:

@@ -10,11 +10,11 @@ from alembic.operations.ops import CreateIndexOp, DropIndexOp, MigrateOperation,
 from sqlalchemy import Table, table
 from sqlalchemy.dialects import sqlite
 
-from .. import memory_ops
 from ..conversations import history_name
+from ..memory import operations
+from ..memory.search_indexes import PASSAGES
 from ..ops import KeepingIds, Steps, Templated
 from ..plan import Plan
-from ..search_indexes import PASSAGES
 
 
 def compare(plan: Plan) -> None:
@@ -37,7 +37,7 @@ def _guarded(plan: Plan, batch: ModifyTableOps) -> list[MigrateOperation]:
     for passages in plan.lasting:
         if passages.name.endswith(PASSAGES) and plan.is_about(batch, passages.name):
             # It follows a change of the parent's key, and the rebuild loses its triggers.
-            triggers = [memory_ops.restore_triggers(passages)]
+            triggers = [operations.restore_triggers(passages)]
             ops = [Steps([], undo=triggers), KeepingIds([batch]), Steps(triggers, undo=[])]
     if not (up or down):
         return ops

@@ -1,0 +1,1 @@
+"""What a program calls: ``ask``, ``row.agent`` and ``Agent``. No SQLAlchemy here."""

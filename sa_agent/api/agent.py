@@ -1,0 +1,107 @@
+"""The same agent with no database."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, Generic, overload
+
+from ..config import AgentConfig, Commit, Output
+from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge
+from ..core.in_memory import MemoryHome, Slot
+from ..core.in_store import StoreHome
+from ..core.outbox import Source
+from ..core.protocols import Home, Place
+from ..core.spec import Spec
+from ..errors import ConfigError
+from .handles import Handle
+from .speaker import Speaker
+
+if TYPE_CHECKING:
+    from pydantic_ai.output import OutputSpec
+
+_LONGEST_NAME = 200
+_ROW_ONLY = ("data_column", "accessor", "format", "gin_index", "history", "owner", "recall")
+
+
+class Agent(Speaker, Handle, Generic[Output]):
+    """A conversation in memory. ``save()`` writes the format of a row's data column.
+
+    With a ``name`` and a ``storage``, it lives in that storage's first queryable store instead,
+    and each ``conversation`` of that name continues after a restart.
+    """
+
+    __agent__: AgentConfig[Output]
+
+    @overload
+    def __init__(
+        self: Agent[str],
+        *,
+        name: str | None = None,
+        conversation: str = "default",
+        schema: None = None,
+        **options: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        conversation: str = "default",
+        schema: OutputSpec[Output],
+        **options: Any,
+    ) -> None: ...
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        conversation: str = "default",
+        schema: OutputSpec[Output] | None = None,
+        **options: Any,
+    ) -> None:
+        if unfit := [option for option in options if option in _ROW_ONLY]:
+            raise ConfigError(f"{unfit[0]} is an option of rows, and an Agent has no table.")
+        self.__agent__ = AgentConfig(schema=schema, **options)
+        source = (
+            None
+            if name is None
+            else Source(_name(name, "name"), _name(conversation, "conversation"))
+        )
+        super().__init__(_WithoutRow(Spec(type(self), self.__agent__), self, source))
+
+    def __agent_place__(self) -> Place:
+        return self._place
+
+
+def _name(value: object, what: str) -> str:
+    if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _LONGEST_NAME):
+        raise ConfigError(
+            f"{what} must be a string of 1 to {_LONGEST_NAME} printable characters: {value!r}."
+        )
+    return value
+
+
+class _WithoutRow:
+    def __init__(self, spec: Spec, row: Any, source: Source | None) -> None:
+        self.spec = spec
+        self.row = row
+        self._slot = Slot()
+        self._source = source or Source(spec.name, self._slot.address)
+        storage = spec.config.storage
+        self._store = storage._home(source.agent) if storage and source else None
+
+    def home(self, commit: Commit) -> Home:
+        if self._store is not None:
+            return StoreHome(self._store, self._source, self.spec.config.lease)
+        return MemoryHome(self._slot, self.spec.name, self._source)
+
+    def blocking_bridge(self, method: str) -> BlockingBridge:
+        return ThreadBridge(nullcontext())
+
+    def loop_bridge(self, method: str) -> LoopBridge:
+        return LoopBridge(_directly if self._store is None else asyncio.to_thread, asyncio.Lock())
+
+
+async def _directly(function: Callable[[], Any]) -> Any:
+    return function()

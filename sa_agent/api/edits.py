@@ -1,0 +1,123 @@
+"""Changes to a history that call no model. Each runs in the transaction that claims it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ..core.outbox import remembered
+from ..core.protocols import Home
+from ..errors import InputError
+from ..memory.search import SUMMARY
+from ..state.document import Document
+from ..state.entry import Entry
+from ..state.fact import Note
+from ..state.query import Query
+from ..state.turn_state import Transcript
+
+_LAST_SEQ = 2**31 - 1
+
+
+def add(transcript: Transcript, entries: Sequence[Entry]) -> None:
+    transcript.close()
+    document = transcript.document
+    for entry in entries:
+        document.append(entry, None if entry.role == "user" else _open_to_add(document))
+    document.log("context", "add", f"{len(entries)} messages", last_seq=document.seq)
+
+
+def _open_to_add(document: Document) -> int | None:
+    """The last turn, unless it is gone or a summary has closed it."""
+    covered = document.summary.last_seq if document.summary else 0
+    return document.last_turn if document.last_turn > covered else None
+
+
+def cut_from(document: Document, seq: int) -> None:
+    """Remove the turn that began at ``seq`` and all after it, with whatever refers to them."""
+    document.drop(seq, _LAST_SEQ)
+    document.turn, document.last_turn = None, 0
+    document.approvals = [request for request in document.approvals if request.turn < seq]
+    if document.summary and document.summary.last_seq >= seq:
+        document.summary = None
+
+
+def clear(transcript: Transcript) -> None:
+    cut_from(transcript.document, 0)
+    transcript.document.log("command", "clear")
+
+
+def rewind(home: Home, transcript: Transcript, seq: int) -> None:
+    document = transcript.document
+    if following := home.select(document, Query(after=seq, limit=1, oldest=True)):
+        cut_from(document, following[0].turn)
+        document.log("command", "rewind", f"to before message {following[0].turn}")
+
+
+def prune(home: Home, transcript: Transcript, before: datetime | None, keep: int | None) -> int:
+    document = transcript.document
+    cut = _first_kept(home, document, before, keep)
+    removed = home.count(document, Query(before=cut))
+    if removed:
+        document.drop(0, cut - 1)
+        document.log("command", "prune", f"{removed} messages")
+        if document.last_turn < cut:
+            document.last_turn = 0
+    return removed
+
+
+def prunable(home: Home, document: Document, before: datetime | None, keep: int | None) -> int:
+    return home.count(document, Query(before=_first_kept(home, document, before, keep)))
+
+
+def _first_kept(home: Home, document: Document, before: datetime | None, keep: int | None) -> int:
+    end = document.seq + 1
+    cut = 0
+    if before is not None:
+        first = home.select(document, Query(since=before, limit=1, oldest=True))
+        cut = first[0].turn if first else end
+    if keep is not None and (over := home.select(document, Query(limit=1, offset=keep))):
+        last = home.select(document, Query(turn=over[0].turn, after=over[0].seq - 1, limit=1))
+        cut = max(cut, last[0].seq + 1)
+    return min(cut, document.turn.seq if document.turn else end)
+
+
+def whole(home: Home, document: Document) -> Document:
+    """The document with all its messages in it, wherever they are kept."""
+    copy = document.copy()
+    copy.messages, copy.in_table = home.select(document, Query()), False
+    return copy
+
+
+def replace_with(transcript: Transcript, source: Document) -> None:
+    """Take over a copy of ``source``, less anything that could then happen in two places."""
+    document = source.copy()
+    document.approvals = []
+    if summary := document.summary:
+        document.notes = [Note(summary.text, SUMMARY, {}, summary.created_at, summary.last_seq)]
+    turn = document.turn.seq if document.turn else None
+    Transcript(document, [entry for entry in document.messages if entry.turn == turn]).close()
+    document.seq = max(document.seq, transcript.document.seq)
+    document.in_table = transcript.document.in_table
+    document.dropped = [(0, _LAST_SEQ)]
+    document.written = list(document.messages)
+    document.log("command", "restore")
+    document.happenings += map(remembered, document.facts.values())
+    transcript.document = document
+
+
+def fork_into(home: Home, transcript: Transcript, source: Document) -> None:
+    if home.select(transcript.document, Query(limit=1, with_files=False)):
+        raise InputError(f"{home.label} already has a conversation. clear() it to fork onto it.")
+    replace_with(transcript, source)
+
+
+def erase(transcript: Transcript) -> None:
+    transcript.document = Document(dropped=[(0, _LAST_SEQ)])
+
+
+def close_unfinished(transcript: Transcript) -> bool:
+    turn = transcript.document.turn
+    if turn is None or turn.paused:
+        return False
+    transcript.close()
+    return True

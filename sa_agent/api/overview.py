@@ -1,0 +1,31 @@
+"""A conversation at a glance, read without its messages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..core.protocols import Home
+from ..state.document import Document
+from ..state.message import Usage
+from ..state.query import Query
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    messages: int
+    usage: Usage
+    last_active: datetime | None
+    pending: int
+    unfinished: bool
+
+
+def overview_of(home: Home, document: Document) -> Overview:
+    last = home.select(document, Query(limit=1, with_files=False))
+    return Overview(
+        messages=home.count(document, Query()),
+        usage=document.usage,
+        last_active=last[0].created_at if last else None,
+        pending=document.pending,
+        unfinished=document.unfinished,
+    )

@@ -1,0 +1,1 @@
+"""The tables of facts and recall, and the queries on them."""

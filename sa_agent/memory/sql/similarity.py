@@ -1,0 +1,120 @@
+"""Cosines between a query and passages: by pgvector on PostgreSQL, and by NumPy elsewhere."""
+
+from __future__ import annotations
+
+import logging
+from base64 import b64decode
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Float, Select, bindparam, literal_column, select, text
+from sqlalchemy.sql.expression import cast
+
+from ...errors import ConfigError
+from ...sql.types import Embedding, PgVector
+from ..ranking import Similarities, Spot
+from ..search import Vector
+from .tables import RecallTables
+
+log = logging.getLogger("sa_agent")
+
+#: Up to this many passages, comparing the query with each is quicker than a filtered HNSW scan.
+EXACT_UP_TO = 5000
+_NEAREST = 200
+_SAMPLE = 500
+# Without this, the index gives its first few neighbours and the owner's filter drops them all.
+_KEEP_SCANNING = text("SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true)")
+
+_warned: set[tuple[str, str]] = set()
+
+
+class Comparison:
+    """``passages`` selects the places of those searched; ``spot`` reads one from a result."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        tables: RecallTables,
+        passages: Select[Any],
+        spot: Callable[[Sequence[Any]], Spot],
+        vector: Vector,
+    ) -> None:
+        assert tables.vectors is not None
+        self._connection = connection
+        self._tables = tables
+        self._vectors = vectors = tables.vectors
+        self._spot = spot
+        self._vector = vector
+        self._size = len(vector.values)
+        self._joined = passages.join(vectors, vectors.c.passage_id == tables.passages.c.id)
+        # A literal, or the planner could not match it with a partial index.
+        size: Any = literal_column(str(self._size))
+        self._ours = (vectors.c.embedder == vector.embedder) & (vectors.c.dimensions == size)
+        self._comparable = self._joined.where(self._ours)
+
+    def run(self, count: int, also: Collection[int], wanted: int) -> Similarities:
+        """``count`` passages are searched, and those with the ids in ``also`` must be compared."""
+        if self._connection.dialect.name != "postgresql":
+            rows = sample = self._by_numpy()
+        elif count <= EXACT_UP_TO:
+            rows = sample = self._by_pgvector(self._comparable)
+        else:
+            sample = self._by_pgvector(self._comparable.limit(_SAMPLE))
+            rows = self._by_pgvector(self._comparable.where(self._tables.passages.c.id.in_(also)))
+            rows += self._nearest(max(wanted, _NEAREST))
+        found: dict[Spot, float] = {}
+        for spot, cosine in rows:  # a long text is as good as its best part
+            found[spot] = max(cosine, found.get(spot, -1))
+        if len(found) < count:
+            self._warn_if_stale()
+        return Similarities(found, [cosine for _, cosine in sample])
+
+    def _distance(self, operator: str, kind: PgVector | None = None) -> Any:
+        query: Any = bindparam("query_vector", self._vector.values, Embedding)
+        stored: Any = self._vectors.c.embedding
+        if kind is not None:
+            stored, query = cast(stored, kind), cast(cast(query, PgVector()), kind)
+        return stored.op(operator, return_type=Float)(query)
+
+    def _by_pgvector(self, query: Select[Any]) -> list[tuple[Spot, float]]:
+        # Of vectors of length 1, the inner product is the cosine; pgvector negates it.
+        rows = self._connection.execute(query.add_columns(self._distance("<#>"))).all()
+        return [(self._spot(row), -row[-1]) for row in rows]
+
+    def _nearest(self, limit: int) -> list[tuple[Spot, float]]:
+        self._connection.execute(_KEEP_SCANNING)
+        indexed = self._distance("<=>", PgVector(f"halfvec({self._size})"))
+        rows = self._by_pgvector(self._comparable.order_by(indexed).limit(limit))
+        if len(rows) < limit:  # the scan gave up among other owners' vectors
+            rows = self._by_pgvector(self._comparable.order_by(self._distance("<#>")).limit(limit))
+        return rows
+
+    def _by_numpy(self) -> list[tuple[Spot, float]]:
+        try:
+            import numpy
+        except ImportError as error:
+            raise ConfigError(
+                "Recall with an embedder needs NumPy on this database. Install it with: "
+                'pip install "sa-agent[embeddings]"'
+            ) from error
+        query = self._comparable.add_columns(self._vectors.c.embedding)
+        rows = self._connection.execute(query).all()
+        matrix = numpy.frombuffer(b"".join(b64decode(row[-1]) for row in rows), "<f4").reshape(
+            -1, self._size
+        )
+        cosines = matrix @ numpy.array(self._vector.values, "<f4")
+        return list(zip(map(self._spot, rows), cosines.tolist(), strict=True))
+
+    def _warn_if_stale(self) -> None:
+        c, name = self._vectors.c, self._vector.embedder
+        if (self._vectors.name, name) in _warned:
+            return
+        others = self._joined.with_only_columns(c.embedder, c.dimensions).limit(_SAMPLE).subquery()
+        differs = (others.c.embedder != name) | (others.c.dimensions != self._size)
+        if other := self._connection.execute(select(others).where(differs).limit(1)).first():
+            _warned.add((self._vectors.name, name))
+            log.warning(
+                "%s holds vectors of %s (%d dimensions), but the embedder is now %s (%d). Their "
+                "texts are found by words alone until you run `sa-agent reindex`.",
+                *(self._vectors.name, *other, name, self._size),
+            )

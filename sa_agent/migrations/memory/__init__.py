@@ -1,0 +1,1 @@
+"""The operations that make and drop the tables of facts and recall, and their search indexes."""

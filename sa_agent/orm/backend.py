@@ -1,0 +1,128 @@
+"""Finding a row's conversation, and the bridge that suits its session."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Generator
+from contextlib import nullcontext
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, ref
+
+from sqlalchemy import inspect
+from sqlalchemy.orm import InstanceState, Session
+from sqlalchemy.orm.attributes import set_attribute
+from sqlalchemy.util import await_only, greenlet_spawn
+from sqlalchemy.util.concurrency import in_greenlet
+
+from ..config import Commit
+from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge, Work
+from ..core.in_memory import MemoryHome, Slot
+from ..core.protocols import Home
+from ..errors import ConfigError, StateError
+from ..events import Event
+from .binding import Binding, binding_of
+from .repository import RowHome
+
+T = TypeVar("T")
+
+_LOCK = "sa_agent.lock"
+
+_slots: WeakKeyDictionary[InstanceState[Any], _Attribute] = WeakKeyDictionary()
+
+
+class RowPlace:
+    def __init__(self, row: Any) -> None:
+        self._binding = binding_of(type(row))
+        self._state: InstanceState[Any] = inspect(row)
+        self._awaited = False
+        self.spec = self._binding.spec
+        self.row = row
+
+    def home(self, commit: Commit) -> Home:
+        session = self._session()
+        if session is not None:
+            wait_for = await_only if self._is_async(session) else None
+            return RowHome(self._binding, self.row, session, commit, wait_for)
+        slot = _slots.setdefault(self._state, _Attribute(self._binding, self.row))
+        home = MemoryHome(slot, self._binding.label(self._state))
+        home.wait_for = await_only if self._awaited else None
+        return home
+
+    def blocking_bridge(self, method: str) -> BlockingBridge:
+        session, self._awaited = self._session(), False
+        if session is None:
+            return ThreadBridge(nullcontext())
+        if not self._is_async(session):
+            return ThreadBridge(session.info.setdefault(_LOCK, threading.RLock()))
+        if in_greenlet():  # a sync tool method, or AsyncSession.run_sync
+            return _GreenletBridge(greenlet_spawn, session.info.setdefault(_LOCK, asyncio.Lock()))
+        twin = f"a{method}" if method in ("talk", "ask") else f"{self._accessor}.aio.{method}"
+        use = "async for event in" if method == "stream" else "await"
+        raise ConfigError(
+            f"{self._binding.label(self._state)} is in an AsyncSession. "
+            f"Use `{use} row.{twin}(...)`."
+        )
+
+    def loop_bridge(self, method: str) -> LoopBridge:
+        session, self._awaited = self._session(), True
+        if session is None:
+            return LoopBridge(greenlet_spawn, asyncio.Lock())
+        if self._is_async(session):
+            return LoopBridge(greenlet_spawn, session.info.setdefault(_LOCK, asyncio.Lock()))
+        twin = method[1:] if method in ("atalk", "aask") else f"{self._accessor}.{method}"
+        raise ConfigError(
+            f"{self._binding.label(self._state)} is in a sync Session. Use `row.{twin}(...)`, "
+            "or load it in an AsyncSession."
+        )
+
+    @property
+    def _accessor(self) -> str:
+        return self.spec.config.accessor
+
+    def _is_async(self, session: Session) -> bool:
+        return session.get_bind(mapper=self._binding.mapper).dialect.is_async
+
+    def _session(self) -> Session | None:
+        """None for a new row, which keeps its turns in memory until it is added."""
+        state, session = self._state, self._state.session
+        if state.was_deleted or (session is not None and self.row in session.deleted):
+            raise StateError(f"{self._binding.label(state)} was deleted.")
+        if state.detached:
+            raise StateError(
+                f"{self._binding.label(state)} is detached: its session was closed, or it was "
+                "expunged. Load it in an open session, or session.add() it to one."
+            )
+        return session
+
+
+class _Attribute(Slot):
+    """A new row's data attribute, which its INSERT will write like any other."""
+
+    def __init__(self, binding: Binding, row: Any) -> None:
+        super().__init__()
+        self._row = ref(row)
+        self._schema = binding.schema
+
+    def get(self) -> Any:
+        return getattr(self._row(), self._schema.attributes[0])
+
+    def put(self, stored: dict[str, Any], text: str) -> None:
+        set_attribute(
+            self._row(), self._schema.attributes[0], stored if self._schema.holds_json else text
+        )
+
+
+class _GreenletBridge(LoopBridge):
+    """Blocks the way SQLAlchemy's own sync calls do under an ``AsyncSession``."""
+
+    def run(self, work: Work[T]) -> T:
+        return await_only(work)
+
+    def iterate(self, work: Work[Any]) -> Generator[Event, None, None]:
+        events = self.stream(work)
+        try:
+            while event := await_only(anext(events, None)):
+                yield event
+        finally:
+            await_only(events.aclose())

@@ -1,0 +1,175 @@
+"""Mapper events that keep the app's own flushes from harming a conversation."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from sqlalchemy import Connection, Engine, ExceptionContext, delete, event, inspect, update
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import InstanceState, Mapper, Session
+from sqlalchemy.orm.attributes import set_attribute, set_committed_value
+
+from ..core.outbox import records_of, remembered
+from ..errors import StateError
+from ..formats import open_column
+from ..memory.sql.tables import stands_alone
+from ..sql.tables import by_key
+from ..state.encoding import dumps
+from . import transaction_end
+from .binding import ATTRIBUTE, Binding, binding_of
+from .schema import AgentSchema
+
+_MISSING = re.compile(
+    "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
+)
+
+_bindings: WeakSet[Binding] = WeakSet()
+_first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
+
+
+def guard(binding: Binding) -> None:
+    mapper = binding.mapper
+    _bindings.add(binding)
+    if event.contains(mapper, "before_update", _keep_stored_state):
+        return
+    event.listen(mapper, "before_update", _keep_stored_state)
+    event.listen(mapper, "after_insert", _note_first_data)
+    event.listen(mapper, "before_delete", _erase_from_stores)
+    has_shared = binding.schema.facts is not None or binding.spec.config.storage
+    if has_shared and not event.contains(Mapper, "before_delete", _follow_owner):
+        event.listen(Mapper, "before_delete", _follow_owner)
+    if binding.schema.history:
+        event.listen(mapper, "after_insert", _move_first_messages)
+        event.listen(mapper, "before_delete", _delete_messages)
+
+
+def _keep_stored_state(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    """Only a turn writes the three columns: it has the lease, and has read what is there."""
+    binding, state = binding_of(mapper.class_), inspect(row)
+    data, revision, _ = names = binding.schema.attributes
+    if not state.dict.keys() & names:
+        return
+    changed = [name for name in names if state.attrs[name].history.added]
+    # session.merge() copies the revision along with the data, and means no change to either.
+    if data in changed and revision not in changed:
+        text = connection.scalar(binding.statements.load, binding.key_of(state))
+        stored = json.loads(text) if text and binding.schema.holds_json else text
+        if stored != state.dict[data]:
+            accessor = binding.spec.config.accessor
+            raise StateError(
+                f"The {data} of {binding.label(state)} cannot be assigned, since that could "
+                f"overwrite a turn. Use {accessor}.restore(data=...) or {accessor}.clear()."
+            )
+    if changed:
+        state.session.expire(row, changed)
+
+
+def _note_first_data(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    binding, state = binding_of(mapper.class_), inspect(row)
+    if (data := state.dict.get(binding.schema.attributes[0])) is None:
+        return
+    _first_data[state] = data
+    if storage := binding.spec.config.storage:
+        owner = state.dict.get(binding.spec.config.owner)
+        source = binding.source(binding.key_of(state), binding.tenant(connection), owner)
+        document = open_column(data, binding.label(state))
+        records = records_of(source, document.messages, map(remembered, document.facts.values()), 0)
+        transaction_end.expect(state.session, committed=lambda: storage._write(records))
+
+
+def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    """Or the next row with this key would share its records."""
+    binding, state = binding_of(mapper.class_), inspect(row)
+    if storage := binding.spec.config.storage:
+        source = binding.source(binding.key_of(state), binding.tenant(connection), None)
+        where = source.agent, source.conversation, None
+        transaction_end.expect(state.session, committed=lambda: storage._erase(*where))
+
+
+@event.listens_for(Session, "persistent_to_transient")
+def _restore_first_data(session: Session, row: Any) -> None:
+    """A rollback has made the row new again, so it has just the turns that it came with."""
+    if binding := getattr(type(row), ATTRIBUTE, None):
+        values = _first_data.pop(inspect(row), None), None, None
+        for name, value in zip(binding.schema.attributes, values, strict=True):
+            if value is None:
+                vars(row).pop(name, None)
+            else:
+                set_attribute(row, name, value)
+
+
+def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    """Turns taken before the row had a session came in with its INSERT."""
+    binding, state = binding_of(mapper.class_), inspect(row)
+    schema, key = binding.schema, binding.key_of(state)
+    assert schema.history is not None
+    if connection.dialect.name == "sqlite":  # it reuses keys, and may not have cascaded
+        schema.delete_messages(connection, key)
+    document = open_column(state.dict.get(schema.attributes[0]), binding.label(state))
+    if document.in_table:
+        raise StateError(
+            f"The {schema.attributes[0]} of {binding.label(state)} was copied from a row whose "
+            "messages are in the history table. Use fork() to copy a conversation."
+        )
+    if document.messages:
+        rows = [schema.history.to_row(key, entry) for entry in document.messages]
+        schema.history.insert(connection, rows)
+        if schema.passages:
+            schema.passages.add(connection, key, document.messages)
+        document.messages, document.in_table = [], True
+        value = document.dump() if schema.holds_json else dumps(document.dump())
+        connection.execute(
+            update(schema.table).where(by_key(schema.key)).values({schema.data: value}), key
+        )
+        set_committed_value(row, schema.attributes[0], value)
+
+
+def _delete_messages(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    binding = binding_of(mapper.class_)
+    if connection.dialect.name == "sqlite":  # foreign keys may be off
+        binding.schema.delete_messages(connection, binding.key_of(inspect(row)))
+
+
+def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> None:
+    """Any deleted object may be an owner, whose cascades the database runs out of our sight."""
+    for binding in list(_bindings):
+        config, facts = binding.spec.config, binding.schema.facts
+        if config.owner is None or binding.mapper.registry is not mapper.registry:
+            continue
+        for key in binding.mapper.columns[config.owner].foreign_keys:
+            if key.column.table not in mapper.tables or not stands_alone(key):
+                continue
+            owner = getattr(deleted, mapper.get_property_by_column(key.column).key)
+            # SQLite may not cascade, and would give the facts to the next owner with this key.
+            if facts is not None and connection.dialect.name == "sqlite":
+                connection.execute(delete(facts).where(facts.c.owner == owner))
+            if config.storage and (key.ondelete or "").upper() == "CASCADE":
+                agent = binding.agent_name(binding.tenant(connection))
+                erase = partial(config.storage._erase, agent, None, str(owner))
+                transaction_end.expect(inspect(deleted).session, committed=erase)
+
+
+def lacks_schema(error: DBAPIError, schema: AgentSchema) -> bool:
+    """Whether the database says that the agent's table or one of its columns is missing."""
+    message = str(error.orig).partition("\n")[0]
+    if not _MISSING.search(message) or schema.table.name not in (error.statement or ""):
+        return False
+    names = {schema.data.name, schema.revision.name, schema.lease.name}
+    names |= {table.name for table in schema.own_tables}
+    if not re.search("column", message, re.IGNORECASE):
+        names.add(schema.table.name)
+    return not names.isdisjoint(re.findall(r"\w+", message))
+
+
+@event.listens_for(Engine, "handle_error")
+def _explain_missing_schema(context: ExceptionContext) -> None:
+    """The app's own INSERT meets a missing column before any turn does."""
+    error = context.sqlalchemy_exception
+    if isinstance(error, DBAPIError) and context.execution_context is not None:
+        lacking = (binding for binding in list(_bindings) if lacks_schema(error, binding.schema))
+        if binding := next(lacking, None):
+            error.add_detail(binding.migration_advice)

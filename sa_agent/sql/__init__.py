@@ -1,0 +1,1 @@
+"""SQLAlchemy Core only: column types, expressions, child tables and each database's own ways."""

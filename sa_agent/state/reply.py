@@ -1,0 +1,79 @@
+"""What a turn returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from ..config import Output
+from ..errors import ApprovalNeeded
+from .approval import Approval
+from .encoding import dumps, unpack
+from .entry import Entry
+from .message import ToolCall, Usage
+
+
+@dataclass(frozen=True)
+class Reply(Generic[Output]):
+    """A turn's result. ``usage`` and ``tool_calls`` cover the whole turn."""
+
+    #: The answer as text; typed output is its JSON.
+    text: str
+    #: The answer as the schema's type, or as text. None while ``pending`` holds anything.
+    output: Output
+    usage: Usage
+    tool_calls: list[ToolCall]
+    pending: list[Approval]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def answer_of(reply: Reply[Output]) -> Output:
+    if reply.pending:
+        raise ApprovalNeeded(reply.pending)
+    return reply.output
+
+
+def reply_from(entries: Sequence[Entry], pending: list[Approval], schema: Any) -> Reply[Any]:
+    """The reply that a turn's stored entries amount to."""
+    responses = [entry for entry in entries if entry.role == "assistant"]
+    text = responses[-1].text if responses else ""
+    output: Any = None if pending else text
+    for entry in entries:
+        if "output" in entry.marks:
+            output = unpack(entry.marks["output"])
+            text = output if isinstance(output, str) else dumps(output)
+            output = _typed(output, schema)
+    return Reply(
+        text=text,
+        output=output,
+        usage=sum((entry.usage for entry in responses if entry.usage), Usage()),
+        tool_calls=[call for entry in responses for call in entry.function_calls],
+        pending=pending,
+    )
+
+
+def _typed(value: Any, schema: Any) -> Any:
+    """Stored output as the first of the schema's types that takes it, or else as JSON data."""
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    for candidate in _types(schema):
+        try:
+            return TypeAdapter(candidate).validate_json(dumps(value), by_name=True)
+        except (ValidationError, PydanticUserError):
+            continue
+    return value
+
+
+def _types(schema: Any) -> list[Any]:
+    if isinstance(schema, list | tuple):
+        return [found for item in schema for found in _types(item)]
+    if not isinstance(schema, type):
+        for wrapped in ("outputs", "output"):  # NativeOutput, PromptedOutput, ToolOutput
+            if hasattr(schema, wrapped):
+                return _types(getattr(schema, wrapped))
+        if schema is None or hasattr(schema, "__code__"):  # an output function must not run again
+            return []
+    return [schema]

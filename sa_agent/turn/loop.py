@@ -1,0 +1,202 @@
+"""Driving Pydantic AI from the stored history, and filing each of its steps there."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import Agent, DeferredToolRequests, UsageLimits
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    ThinkingPart,
+    ThinkingPartDelta,
+    ToolCallPart,
+    ToolReturnPart,
+)
+
+from ..core.lease import Lease
+from ..core.protocols import Place
+from ..errors import ConfigError
+from ..events import ReasoningEvent, TextEvent
+from ..state import model_messages
+from ..state.encoding import clean_text
+from ..state.message import ToolCall, Usage
+from ..state.turn_state import Transcript
+from . import shortcut
+from .repairs import tidy
+from .reporter import Reporter
+from .setup import Setup
+from .tool_calls import Steps
+
+_UNLIMITED = 10_000
+
+
+class Run:
+    """The model's side of one turn."""
+
+    def __init__(self, place: Place, lease: Lease, setup: Setup, reporter: Reporter) -> None:
+        self._place = place
+        self._lease = lease
+        self._setup = setup
+        self._reporter = reporter
+        self._stream: Any = None
+        # The cost of blank responses, which are not kept, goes on the next one that is.
+        self._unfiled = Usage()
+        #: Whether the run stopped while it was waiting for the model.
+        self.in_request = False
+
+    async def save(self, change: Callable[[Transcript], Any]) -> Any:
+        result = await self._lease.save(change)
+        await self._reporter.catch_up(self._lease.transcript.entries)
+        return result
+
+    def open_calls(self) -> dict[str, ToolCall]:
+        transcript = self._lease.transcript
+        late = [r.call for r in transcript.document.approvals if r.approval.id == self._late]
+        return {call.id: call for call in late or transcript.unanswered()}
+
+    @property
+    def _late(self) -> str | None:
+        return self._lease.transcript.turn.approval
+
+    async def to_end(self, history: list[ModelMessage]) -> Any:
+        """Continue the open turn after ``history``. Returns its output, or the calls that wait."""
+        if self._late:
+            calls = [ToolCallPart(c.name, c.args, c.id) for c in self.open_calls().values()]
+            # Pydantic AI runs a tool only for a response, so it gets one that is never stored.
+            prompt = ModelRequest.user_text_prompt("Go on.")
+            await self._drive([prompt, ModelResponse(calls)], only_tools=True)
+            if self._late:
+                raise ConfigError(f"A tool of {self._lease.home.label} deferred an approved call.")
+        transcript = self._lease.transcript
+        entries = transcript.entries
+        if transcript.unanswered():  # `Steps` knows which of the calls have their results
+            entries = entries[: len(entries) - len(transcript.since_response())]
+        messages = [*history, *model_messages.to_messages(entries)]
+        if self._reporter.wants_text or not shortcut.applies(self._setup, messages):
+            return await self._drive(messages)
+        self._lease.check_cancelled()
+        self.in_request = True
+        response = tidy(await shortcut.request(self._setup, messages))
+        if (answer := shortcut.answer_in(response)) is None:
+            return await self._drive(messages, shortcut.Replay([response]))
+        self.in_request = False
+        self._file_response(response)
+        await self._reporter.catch_up(transcript.entries)
+        return answer
+
+    async def _drive(
+        self, messages: list[ModelMessage], *more: Any, only_tools: bool = False
+    ) -> Any:
+        setup, config = self._setup, self._place.spec.config
+        slots = asyncio.Semaphore(config.concurrency or _UNLIMITED)
+        steps = Steps(
+            self._lease, self.save, self._place, setup.tools.confirm, slots, self.open_calls
+        )
+        async with setup.agent.iter(
+            message_history=messages,
+            model=setup.model,
+            instructions=setup.instructions,
+            model_settings=setup.settings,
+            toolsets=setup.toolsets,
+            capabilities=[*setup.instrumentation, steps, *config.capabilities, *more],
+            deps=self._place.row,
+            usage_limits=UsageLimits(request_limit=config.max_steps),
+        ) as run:
+            results_due = False
+            async for node in run:
+                if Agent.is_model_request_node(node):
+                    if results_due:
+                        await self._file_request(node.request)
+                        if only_tools:
+                            return None
+                    self._lease.check_cancelled()
+                    self.in_request = True
+                    if self._reporter.wants_text:
+                        await self._relay(node, run.ctx)
+                elif Agent.is_call_tools_node(node):
+                    results_due = not self.in_request or self._file_response(node.model_response)
+                    self.in_request, self._stream = False, None
+                    await self._reporter.catch_up(self._lease.transcript.entries)
+            assert run.result is not None
+            last = run.all_messages()[-1]
+        if isinstance(last, ModelRequest) and not isinstance(
+            run.result.output, DeferredToolRequests
+        ):
+            self._file_parts(last.parts, self._lease.transcript)
+        return run.result.output
+
+    async def _relay(self, node: Any, context: Any) -> None:
+        async with node.stream(context) as self._stream:
+            async for event in self._stream:
+                match event:
+                    case (
+                        PartStartEvent(part=TextPart(content=text))
+                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                    ) if text:
+                        await self._reporter.text(TextEvent(clean_text(text)))
+                    case (
+                        PartStartEvent(part=ThinkingPart(content=thought))
+                        | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=thought))
+                    ) if thought:
+                        await self._reporter.emit(ReasoningEvent(clean_text(thought)))
+
+    def _file_response(self, response: ModelResponse, **fields: Any) -> bool:
+        """Add a response for the next save to write, which comes before any tool runs."""
+        transcript = self._lease.transcript
+        usage = model_messages.usage_of(response)
+        transcript.document.usage += usage
+        self._unfiled += usage
+        if all(_says_nothing(part) for part in response.parts):
+            return False
+        transcript.add(
+            replace(model_messages.from_response(response), usage=self._unfiled, **fields)
+        )
+        self._unfiled = Usage()
+        return True
+
+    def file_partial(self) -> bool:
+        """Keep the text of a response that was cut off; half a call or thought is no use."""
+        if self._stream is None:
+            return False
+        response = self._stream.response
+        parts = [TextPart(part.content) for part in response.parts if isinstance(part, TextPart)]
+        cut = replace(response, parts=parts, state="complete", provider_response_id=None)
+        return self._file_response(tidy(cut), metadata={"interrupted": True})
+
+    async def _file_request(self, request: ModelRequest) -> None:
+        late = self._late
+        if late or any(self._is_new(part) for part in request.parts):
+            await self.save(lambda draft: self._file_parts(request.parts, draft))
+        transcript = self._lease.transcript
+        if transcript.calls():
+            # Send the results as stored, so that this request and later ones agree to the byte.
+            tail = transcript.entries[-len(transcript.since_response()) - 1 :]
+            request.parts = list(model_messages.to_messages(tail)[-1].parts)  # type: ignore[arg-type]
+
+    def _is_new(self, part: ModelRequestPart) -> bool:
+        return not isinstance(part, ToolReturnPart) or part.tool_call_id in self.open_calls()
+
+    def _file_parts(self, parts: Sequence[ModelRequestPart], transcript: Transcript) -> None:
+        """Add what Pydantic AI said itself, such as what was wrong with a call's arguments."""
+        calls = self.open_calls()
+        for part in parts:
+            if not isinstance(part, ToolReturnPart):
+                transcript.add(model_messages.from_parts("system", [part]))
+            elif call := calls.get(part.tool_call_id):
+                transcript.settle(call, model_messages.from_parts("tool", [part]))
+
+
+def _says_nothing(part: object) -> bool:
+    return isinstance(part, ThinkingPart) or (
+        isinstance(part, TextPart) and not part.content.strip()
+    )

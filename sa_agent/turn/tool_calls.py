@@ -1,0 +1,255 @@
+"""Around every tool call: approval, the saved result, and no second run of a finished one."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    ModelRetry,
+    ToolFailed,
+    ToolFailedError,
+    ToolRetryError,
+)
+from pydantic_ai.messages import (
+    ModelResponse,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.tools import ToolDefinition
+
+from ..core.bridge import Bridge
+from ..core.lease import Lease, log
+from ..core.protocols import Place
+from ..errors import ConfigError, ToolError
+from ..state import model_messages
+from ..state.encoding import MAX_TEXT
+from ..state.entry import Entry, answer
+from ..state.message import ToolCall
+from ..state.turn_state import REPEATED, Transcript, denial
+from ..tools import ToolContext
+from . import toolset
+from .prompt import MAX_ATTACHED
+from .repairs import acceptable, tidy
+
+Save = Callable[[Callable[[Transcript], Any]], Awaitable[Any]]
+
+FAILED = "The tool failed with an internal error. Its database changes were undone."
+FAILED_PLAIN = "The tool failed with an internal error."
+
+
+@dataclass
+class Steps(AbstractCapability[Any]):
+    """What these hooks return never reaches the model: `Run` sends it the saved results."""
+
+    lease: Lease
+    save: Save
+    place: Place
+    confirm: frozenset[str]
+    slots: asyncio.Semaphore
+    #: The calls now being answered, by id.
+    open_calls: Callable[[], dict[str, ToolCall]]
+
+    async def prepare_tools(
+        self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
+    ) -> list[ToolDefinition]:
+        self.place.spec.check_confirm({tool.name for tool in tool_defs})
+        return tool_defs
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        messages = acceptable(request_context.messages, request_context.model.system)
+        return replace(request_context, messages=messages)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
+    ) -> ModelResponse:
+        return tidy(response)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """Send on to `wrap_tool_execute` every call that has nothing to wait for."""
+        ready = [part.tool_call_id for part in requests.approvals if not self._waits(part)]
+        return DeferredToolResults(approvals=dict.fromkeys(ready, True)) if ready else None
+
+    def _waits(self, part: ToolCallPart) -> bool:
+        transcript, call = self.lease.transcript, self.open_calls().get(part.tool_call_id)
+        if call is None or transcript.repeats_earlier(call):
+            return False
+        request = transcript.request_for(call)
+        return request is None or request.decision is None
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        transcript, ours = self.lease.transcript, self.open_calls().get(call.tool_call_id)
+        if ours is None:
+            if call.tool_call_id in {made.id for made in transcript.calls()}:
+                return None  # answered before a crash or a pause
+            if call.tool_name in self.confirm:
+                raise ToolFailed("This tool needs approval, so it must be called directly.")
+            return await handler(args)  # made by another tool, whose step it is part of
+        request = transcript.request_for(ours)
+        gated = request or call.tool_name in self.confirm
+        if gated and (not ctx.tool_call_approved or self._waits(call)):
+            raise ApprovalRequired
+        if ctx.tool_call_approved and transcript.repeats_earlier(ours):
+            return await self.save(lambda draft: draft.add(answer(ours, REPEATED, "skipped")).text)
+        if request and request.decision and request.decision.status == "denied":
+            return await self.save(lambda draft: draft.settle(ours, denial(request, ours)).text)
+        async with self.slots:
+            self.lease.check_cancelled()
+            await self.save(lambda draft: draft.start(ours))
+            self.lease.check_cancelled()  # that save may be the first to hear of it
+            return await _Invocation(self, ours).run(lambda: handler(args))
+
+
+@dataclass
+class _Invocation:
+    steps: Steps
+    call: ToolCall
+    is_method: bool = False
+    #: What a method returned, and the entry that was committed with its writes.
+    returned: Any = None
+    saved: Entry | None = None
+    #: An error of ours, as opposed to the tool's, which must end the turn.
+    fatal: Exception | None = None
+    context: ToolContext = field(init=False)
+
+    def __post_init__(self) -> None:
+        lease = self.steps.lease
+        key = lease.transcript.idempotency_key(self.call, lease.home.address)
+        self.context = ToolContext(self.steps.place.row, key)
+
+    @property
+    def bridge(self) -> Bridge:
+        return self.steps.lease.bridge
+
+    async def run(self, handler: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            return await self._run(handler)
+        except ToolError:  # answered, or resume() would only raise it again
+            await self._answer(answer(self.call, self._failed, "failed"))
+            raise
+
+    @property
+    def _failed(self) -> str:
+        return FAILED if self.is_method else FAILED_PLAIN
+
+    async def _answer(self, entry: Entry) -> None:
+        if self.saved is None:
+            await self.steps.save(lambda draft: draft.settle(self.call, entry))
+
+    async def _run(self, handler: Callable[[], Awaitable[Any]]) -> Any:
+        token = toolset.current.set(self)
+        try:
+            with self.steps.lease.running_tool():
+                result = await handler()
+        except (ApprovalRequired, CallDeferred, ModelRetry, ToolFailed):
+            raise
+        except Exception as error:
+            if self.fatal is not None:
+                raise self.fatal from self.fatal.__cause__
+            if self.saved is not None:
+                raise  # a capability's error: the tool's step stands
+            raise await self._record_failure(error) from error
+        finally:
+            toolset.current.reset(token)
+        if self.fatal is not None:
+            raise self.fatal
+        if (saved := self.saved) is None:
+            await self._answer(self._entry(result))
+        elif result is not self.returned and saved.role == "tool":  # a capability changed it
+            new = self._entry(result)
+            changed = replace(saved, text=new.text, body=new.body, files=new.files)
+            await self.steps.save(lambda draft: draft.rewrite(changed))
+        return replace(result, content=None) if isinstance(result, ToolReturn) else result
+
+    async def _record_failure(self, error: Exception) -> Exception:
+        told = error
+        if isinstance(error, ToolRetryError):
+            entry = model_messages.from_parts("tool", [error.tool_retry])
+        elif isinstance(error, ToolFailedError):
+            entry = model_messages.from_parts("tool", [error.tool_failed])
+        else:
+            label = self.steps.lease.home.label
+            log.error("The tool %s of %s failed.", self.call.name, label, exc_info=error)
+            entry = answer(self.call, self._failed, "failed")
+            told = ToolFailed(entry.text)
+        await self._answer(entry)
+        return told
+
+    async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any:
+        """Run a ``@tool`` method, and commit its writes and its result together."""
+        self.is_method = True
+        home = self.steps.lease.home
+
+        def invoke() -> Entry:
+            value = method()
+            if inspect.isawaitable(value) and home.wait_for:
+                value = home.wait_for(value)
+            self.returned = value
+            return self._entry(value)
+
+        def step(draft: Transcript) -> Entry | Exception:
+            before = draft.document.copy()
+            outcome = home.attempt(invoke)
+            if isinstance(outcome, Exception):
+                draft.document = before  # it may have remembered something
+                return outcome
+            return draft.settle(self.call, outcome)
+
+        try:
+            if is_async and home.wait_for is None:
+                raise ConfigError(
+                    f"The tool {self.call.name} of {home.label} is an async def, so it needs "
+                    "aask() or atalk(), on an AsyncSession. Or make it a plain def."
+                )
+            outcome = await self.steps.save(step)
+        except Exception as error:
+            self.fatal = error
+            raise
+        if isinstance(outcome, Exception):
+            raise outcome
+        self.saved = outcome
+        return self.returned
+
+    def _entry(self, result: Any) -> Entry:
+        rich = result if isinstance(result, ToolReturn) else ToolReturn(result)
+        parts: list[Any] = [
+            ToolReturnPart(self.call.name, rich.return_value, self.call.id, metadata=rich.metadata)
+        ]
+        if rich.content:
+            parts.append(UserPromptPart(rich.content))
+        try:
+            entry = model_messages.from_parts("tool", parts)
+            if len(entry.text) > MAX_TEXT:
+                raise ValueError(f"it has more than {MAX_TEXT:,} characters")
+            if sum(len(file.get("data", "")) for file in entry.files) * 3 // 4 > MAX_ATTACHED:
+                raise ValueError(f"its files hold more than {MAX_ATTACHED:,} bytes")
+        except (ValueError, TypeError, RecursionError) as error:
+            self.fatal = ToolError(
+                f"The tool {self.call.name} of {self.steps.lease.home.label} returned a "
+                f"{type(rich.return_value).__name__} that cannot be stored: {error}. "
+                "Return text, JSON data, a dataclass or a Pydantic model."
+            )
+            raise self.fatal from error
+        return entry

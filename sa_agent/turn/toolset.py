@@ -1,0 +1,130 @@
+"""Plain functions and ``@tool`` methods as Pydantic AI tools."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from pydantic import PydanticUserError
+from pydantic_ai import FunctionToolset, Tool
+from pydantic_ai.exceptions import UserError
+
+from ..core.bridge import Bridge
+from ..core.spec import Spec
+from ..errors import ConfigError
+from ..tools import ToolContext, ToolOptions, options_of
+
+
+class Invocation(Protocol):
+    """The call being run."""
+
+    @property
+    def context(self) -> ToolContext: ...
+
+    @property
+    def bridge(self) -> Bridge: ...
+
+    async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any: ...
+
+
+current: contextvars.ContextVar[Invocation] = contextvars.ContextVar("sa_agent_invocation")
+
+
+@dataclass(frozen=True)
+class Tools:
+    toolset: FunctionToolset[Any]
+    confirm: frozenset[str]
+
+    @property
+    def names(self) -> set[str]:
+        return set(self.toolset.tools)
+
+
+def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
+    """Build the turn's tools, reusing all that do not depend on the row."""
+    built = spec.built
+    if "methods" not in built:
+        built["methods"] = [
+            (_tool(spec, getattr(spec.cls, name), options, method=name), options)
+            for name, options in spec.methods.items()
+        ]
+    if "tools" in built:
+        cached: Tools = built["tools"]
+        return cached
+    pairs = [*built["methods"], *(_plain(spec, row, function) for function in functions)]
+    names = [tool.name for tool, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"{spec.name} has two tools named {twice[0]!r}. Rename one.")
+    confirm = {tool.name for tool, options in pairs if options.confirm}
+    tools = Tools(
+        FunctionToolset([tool for tool, _ in pairs]), frozenset({*confirm, *spec.config.confirm})
+    )
+    if not callable(spec.config.tools):
+        built["tools"] = tools
+    return tools
+
+
+def _plain(spec: Spec, row: Any, function: Any) -> tuple[Tool[Any], ToolOptions]:
+    options = options_of(function)
+    if isinstance(function, Tool):
+        return function, options
+    if not callable(function):
+        raise ConfigError(f"The tools of {spec.name} must be functions, not {function!r}.")
+    if inspect.ismethod(function) and function.__self__ is row:
+        return _tool(spec, function.__func__, options, method=function.__name__), options
+    return _tool(spec, function, options, method=None), options
+
+
+def _tool(spec: Spec, function: Any, options: ToolOptions, method: str | None) -> Tool[Any]:
+    name = options.name or method or getattr(function, "__name__", None)
+    try:
+        return Tool(
+            _adapt(function, method) if inspect.isroutine(function) else function,
+            name=name,
+            description=options.description,
+            sequential=method is not None,  # they share the session
+        )
+    except (UserError, PydanticUserError, NameError, AttributeError) as error:
+        raise ConfigError(
+            f"The tool {name or function!r} of {spec.name} has no valid schema: {error}"
+        ) from error
+
+
+def _adapt(function: Any, method: str | None) -> Callable[..., Any]:
+    """The function as the model sees it: no ``self``, no context, no return type."""
+    parameters = list(inspect.signature(function).parameters.values())[1 if method else 0 :]
+    written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    hints = typing.get_type_hints(
+        SimpleNamespace(__annotations__=written),
+        getattr(inspect.unwrap(function), "__globals__", {}),
+        include_extras=True,
+    )
+    contexts = [name for name, hint in hints.items() if hint is ToolContext]
+    is_async = inspect.iscoroutinefunction(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        context = current.get().context
+        target = getattr(context.row, method) if method else function
+        return target(*args, **kwargs, **dict.fromkeys(contexts, context))
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if method is None:
+            return await call(*args, **kwargs)
+        return await current.get().in_session(lambda: call(*args, **kwargs), is_async=is_async)
+
+    adapted: Any = call_async if method or is_async else call
+    shown = [
+        p.replace(annotation=hints.get(p.name, p.empty))
+        for p in parameters
+        if p.name not in contexts
+    ]
+    adapted.__signature__ = inspect.Signature(shown)
+    adapted.__annotations__ = {name: hint for name, hint in hints.items() if name not in contexts}
+    adapted.__name__ = adapted.__qualname__ = function.__name__
+    adapted.__doc__ = inspect.getdoc(function)
+    return typing.cast(Callable[..., Any], adapted)

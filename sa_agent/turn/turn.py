@@ -1,0 +1,247 @@
+"""One turn, from the claim to the release. Importing this module imports Pydantic AI."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests
+from pydantic_ai.exceptions import (
+    ContentFilterError,
+    ModelAuthenticationError,
+    ModelContextWindowExceededError,
+    ModelHTTPError,
+    ModelNotFoundError,
+    ModelRequestRejectedError,
+    UsageLimitExceeded,
+)
+from pydantic_ai.messages import ModelMessage
+from pydantic_core import to_jsonable_python
+
+from ..config import Window
+from ..core.lease import Lease, log
+from ..core.protocols import Place
+from ..core.spec import facts_of
+from ..errors import AgentError, Cancelled, ConfigError, LeaseLost
+from ..events import ApprovalEvent, DoneEvent, TextEvent
+from ..memory import facts, prompts
+from ..memory.recall import Recaller
+from ..memory.search import Search
+from ..state import model_messages
+from ..state.document import reading
+from ..state.encoding import dumps, pack
+from ..state.entry import Entry, note
+from ..state.message import Summary
+from ..state.reply import Reply, reply_from
+from ..state.turn_state import Transcript
+from . import summaries, window
+from .loop import Run
+from .reporter import Reporter
+from .setup import Setup, set_up
+from .start import Opening
+
+
+class Turn:
+    _setup: Setup
+    #: The turns before this one that no summary covers, and what the model is sent of them.
+    _earlier: list[Entry]
+    _history: list[ModelMessage]
+    _shown_from: int
+
+    def __init__(
+        self, place: Place, lease: Lease, options: Mapping[str, Any], *, events: bool = False
+    ) -> None:
+        self._place = place
+        self._lease = lease
+        self._options = options
+        self._loop = asyncio.get_running_loop()
+        self._schema = options.get("schema", place.spec.config.schema)
+        sink = options.get("stream", place.spec.config.stream)
+        self._reporter = Reporter(lease.bridge, sink=sink, events=events)
+        self._run: Run | None = None
+
+    async def take(self, opening: Opening) -> Reply[Any] | None:
+        lease, began = self._lease, time.monotonic()
+        try:
+            outcome = await lease.claim(lambda transcript: self._open(opening, transcript))
+            if outcome is True:
+                outcome = await lease.attend(self._answer())
+                self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
+                await self._embed()
+            elif outcome and outcome.text and not outcome.pending:
+                await self._reporter.text(TextEvent(outcome.text))
+        except BaseException as error:
+            self._reporter.trace("turn stopped by %s", type(error).__name__)
+            await self._stop(error)
+            raise
+        if outcome is False:
+            return None
+        for approval in outcome.pending:
+            await self._reporter.emit(ApprovalEvent(approval))
+        await self._reporter.emit(DoneEvent(outcome))
+        return outcome
+
+    async def compact(self, keep: int) -> Summary | None:
+        lease = self._lease
+
+        def begin(transcript: Transcript) -> tuple[list[Entry], bool]:
+            document = transcript.document
+            before = document.turn.seq if document.turn else document.seq + 1
+            uncovered = window.earlier(lease.home, document, before, None)
+            if entries := summaries.all_but(uncovered, Window(messages=keep)):
+                self._set_up(transcript)
+            return entries, bool(entries)
+
+        try:
+            if entries := await lease.claim(begin):
+                await lease.attend(self._fold(entries))
+        finally:
+            await lease.let_go()
+        await self._embed()
+        return lease.transcript.document.summary
+
+    def _open(self, opening: Opening, transcript: Transcript) -> tuple[Reply[Any] | bool, bool]:
+        """All that can be checked before the prompt is saved happens here."""
+        home, spec, document = self._lease.home, self._place.spec, transcript.document
+        outcome = opening(home, transcript, self._schema)
+        if outcome is not True:
+            return outcome, False
+        self._set_up(transcript)
+        document.model = self._setup.model_name
+        if budget := facts_of(spec.config):
+            known = prompts.facts_block(facts.live(home, document).values(), budget.tokens)
+            instructions = "\n\n".join(filter(None, [self._setup.instructions, known]))
+            self._setup = replace(self._setup, instructions=instructions or None)
+        limit = None if spec.config.compact else spec.window
+        self._earlier = window.earlier(home, document, transcript.turn.seq, limit)
+        with reading(home.label):
+            self._build_history(transcript)
+            if len(transcript.entries) > 1:
+                model_messages.to_messages(transcript.entries)
+        self._reporter.begin(home.label, self._setup.logger, document.seq)
+        self._reporter.trace("turn began with %s", document.model)
+        return True, True
+
+    def _set_up(self, transcript: Transcript) -> None:
+        home = self._lease.home
+        home.refresh(everything=self._place.spec.reads_row)
+        model = transcript.document.model
+        self._setup = set_up(self._place, home, self._options, model, self._loop)
+
+    def _build_history(self, transcript: Transcript) -> None:
+        summary, limit = transcript.document.summary, self._place.spec.window
+        entries = [e for e in self._earlier if summary is None or e.seq > summary.last_seq]
+        self._earlier = entries
+        if limit and self._place.spec.config.compact:
+            entries = window.within(entries, limit)
+        self._shown_from = entries[0].seq if entries else transcript.turn.seq
+        self._history = model_messages.to_messages(window.as_sent(summary, entries))
+
+    async def _fold(self, entries: list[Entry]) -> None:
+        await summaries.Summarizer(self._lease, self._place.spec, self._setup).fold(entries)
+
+    async def _answer(self) -> Reply[Any]:
+        lease = self._lease
+        await self._compact_if_due()
+        recalled = await self._recalled()
+        run = self._run = Run(self._place, lease, self._setup, self._reporter)
+        try:
+            output = await run.to_end([*self._history, *recalled])
+        except ModelContextWindowExceededError:
+            if not self._earlier:
+                raise
+            await self._fold(self._earlier)
+            self._build_history(lease.transcript)
+            run.in_request = False
+            output = await run.to_end(self._history)
+        if isinstance(output, DeferredToolRequests):
+            return await lease.save(lambda draft: self._pause(draft, output), hold=False)
+        return await lease.save(lambda draft: self._finish(draft, output), hold=False)
+
+    async def _recalled(self) -> list[ModelMessage]:
+        """Hits go after the history, so that the provider's cache of it holds."""
+        lease, recall = self._lease, self._place.spec.config.recall
+        prompt = next((e.text for e in lease.transcript.entries if e.role == "user"), None)
+        if recall is None or prompt is None or lease.home.index is None:
+            return []
+        search = Search(
+            text=prompt, k=recall.k, min_score=recall.min_score, shown_from=self._shown_from
+        )
+        hits = await Recaller(lease, recall).search(search)
+        block = prompts.hits_block(hits, prompt, recall.tokens)
+        return model_messages.to_messages([note(block)]) if block else []
+
+    async def _embed(self) -> None:
+        if recall := self._place.spec.config.recall:
+            await Recaller(self._lease, recall).catch_up()
+
+    async def _compact_if_due(self) -> None:
+        lease, rule = self._lease, self._place.spec.config.compact
+        summary = lease.transcript.document.summary
+        if rule and (entries := summaries.due(rule, self._setup.model, summary, self._earlier)):
+            try:
+                await self._fold(entries)
+            except AgentError:
+                raise
+            except Exception:  # the turn may well succeed without it
+                log.warning("The summary of %s failed.", lease.home.label, exc_info=True)
+            self._build_history(lease.transcript)
+
+    def _pause(self, transcript: Transcript, requests: DeferredToolRequests) -> Reply[Any]:
+        if requests.calls:
+            raise ConfigError(
+                f"The tool {requests.calls[0].tool_name} of {self._lease.home.label} deferred "
+                "its result, which sa_agent does not support. Use confirm= to pause a turn."
+            )
+        waiting = {part.tool_call_id for part in requests.approvals}
+        for call in transcript.unanswered():
+            if call.id in waiting:
+                transcript.ask_approval(call)
+        transcript.document.turn = replace(transcript.turn, paused=True)
+        return reply_from(transcript.entries, transcript.pending(transcript.turn.seq), None)
+
+    def _finish(self, transcript: Transcript, output: Any) -> Reply[Any]:
+        turn, entries = transcript.turn, transcript.entries
+        reply = reply_from(entries, [], None)
+        marks: dict[str, Any] = {"final": 1}
+        text = reply.text
+        if not isinstance(output, str) or output != text:
+            plain = to_jsonable_python(output, fallback=str, inf_nan_mode="null")
+            marks["output"] = pack(plain)
+            text = plain if isinstance(plain, str) else dumps(plain)
+        if turn.key or any(entry.key for entry in entries):  # a repeat will want this reply
+            last = entries[-1]
+            key = last.key or (None if entries[0].key == turn.key else turn.key)
+            transcript.rewrite(replace(last, key=key, marks={**last.marks, **marks}))
+        transcript.close()
+        return replace(reply, text=text, output=output)
+
+    async def _stop(self, error: BaseException) -> None:
+        """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
+        lease, run = self._lease, self._run
+        if not lease.home.holding or run is None or isinstance(error, LeaseLost):
+            await lease.let_go(Transcript.close if isinstance(error, Cancelled) else None)
+            return
+        ended = isinstance(error, Cancelled | UsageLimitExceeded)
+        if isinstance(error, Cancelled) or not isinstance(error, Exception):
+            ended |= run.file_partial()
+        refused = run.in_request and _is_refusal(error)
+
+        def change(transcript: Transcript) -> None:
+            transcript.document.turn = replace(transcript.turn, refused=refused)
+            if ended:
+                transcript.close()
+
+        await lease.let_go(change)
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the provider objected to what it was sent, rather than to who sent it or when."""
+    if isinstance(error, ModelAuthenticationError | ModelNotFoundError):
+        return False
+    return isinstance(error, ModelRequestRejectedError | ContentFilterError) or (
+        type(error) is ModelHTTPError and error.status_code in (400, 413, 415, 422)
+    )
