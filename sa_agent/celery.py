@@ -16,8 +16,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from .errors import AgentError, Busy, ConfigError, StateError
-from .orm import transaction_end
 from .orm.binding import binding_of
+from .orm.transaction_end import on_transaction_end
 from .state.encoding import checked_text
 
 try:
@@ -95,7 +95,7 @@ class AgentJobs:
                     f"The transaction was committed, but the job for {label} was not sent: {error}"
                 ) from error
 
-        transaction_end.expect(session, lost=f"The job for {label}", committed=send)
+        on_transaction_end(session, lost=f"The job for {label}", committed=send)
         return self._task.AsyncResult(task_id)
 
     def _take_turn(self, model: str, identity: list[Any], prompt: str, key: str) -> dict[str, Any]:

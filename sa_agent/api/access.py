@@ -5,18 +5,18 @@ from __future__ import annotations
 from ..config import Commit
 from ..core.bridge import Bridge
 from ..core.lease import Lease
-from ..core.protocols import Place
+from ..core.protocols import Backend
 from .options import TurnOptions, checked
 
 
 class Access:
-    def __init__(self, place: Place, bridge: Bridge) -> None:
-        self._place = place
+    def __init__(self, backend: Backend, bridge: Bridge) -> None:
+        self._backend = backend
         self._bridge = bridge
 
     def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
-        place, config = self._place, self._place.spec.config
+        backend, config = self._backend, self._backend.spec.config
         given = checked({"commit": commit, "wait": wait}, TurnOptions)
-        home = place.home(given.get("commit", config.commit))
+        repository = backend.repository(given.get("commit", config.commit))
         wait = given.get("wait", config.wait)
-        return Lease(place, home, self._bridge, wait=wait)
+        return Lease(backend, repository, self._bridge, wait=wait)

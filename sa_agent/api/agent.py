@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 
 from ..config import AgentConfig, Commit, Output
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge
-from ..core.in_memory import MemoryHome, Slot
-from ..core.in_store import StoreHome
-from ..core.outbox import Source
-from ..core.protocols import Home, Place
+from ..core.in_memory import DocumentCell, InMemoryRepository
+from ..core.in_store import StoreRepository
+from ..core.outbox import ConversationId
+from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
 from ..errors import ConfigError
 from .handles import Handle
-from .speaker import Speaker
+from .speaker import AskMixin
 
 if TYPE_CHECKING:
     from pydantic_ai.output import OutputSpec
@@ -25,7 +25,7 @@ _LONGEST_NAME = 200
 _ROW_ONLY = ("data_column", "accessor", "format", "gin_index", "history", "owner", "recall")
 
 
-class Agent(Speaker, Handle, Generic[Output]):
+class Agent(AskMixin, Handle, Generic[Output]):
     """A conversation in memory. ``save()`` writes the format of a row's data column.
 
     With a ``name`` and a ``storage``, it lives in that storage's first queryable store instead,
@@ -66,12 +66,12 @@ class Agent(Speaker, Handle, Generic[Output]):
         source = (
             None
             if name is None
-            else Source(_name(name, "name"), _name(conversation, "conversation"))
+            else ConversationId(_name(name, "name"), _name(conversation, "conversation"))
         )
-        super().__init__(_WithoutRow(Spec(type(self), self.__agent__), self, source))
+        super().__init__(AgentBackend(Spec(type(self), self.__agent__), self, source))
 
-    def __agent_place__(self) -> Place:
-        return self._place
+    def __agent_backend__(self) -> Backend:
+        return self._backend
 
 
 def _name(value: object, what: str) -> str:
@@ -82,19 +82,19 @@ def _name(value: object, what: str) -> str:
     return value
 
 
-class _WithoutRow:
-    def __init__(self, spec: Spec, row: Any, source: Source | None) -> None:
+class AgentBackend:
+    def __init__(self, spec: Spec, row: Any, source: ConversationId | None) -> None:
         self.spec = spec
         self.row = row
-        self._slot = Slot()
-        self._source = source or Source(spec.name, self._slot.address)
+        self._cell = DocumentCell()
+        self._source = source or ConversationId(spec.name, self._cell.address)
         storage = spec.config.storage
         self._store = storage._home(source.agent) if storage and source else None
 
-    def home(self, commit: Commit) -> Home:
+    def repository(self, commit: Commit) -> Repository:
         if self._store is not None:
-            return StoreHome(self._store, self._source, self.spec.config.lease)
-        return MemoryHome(self._slot, self.spec.name, self._source)
+            return StoreRepository(self._store, self._source, self.spec.config.lease)
+        return InMemoryRepository(self._cell, self.spec.name, self._source)
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         return ThreadBridge(nullcontext())

@@ -42,13 +42,13 @@ async def _import_pydantic_ai() -> None:
         _imported = True
 
 
-class Operations(MemoryOperations, StoreOperations):
+class Conversation(MemoryOperations, StoreOperations):
     async def _turn(self, options: Mapping[str, Any], *, events: bool = False) -> Turn:
         lease = self._lease(options.get("commit"), options.get("wait"))
         await _import_pydantic_ai()
         from ..turn.turn import Turn
 
-        return Turn(self._place, lease, options, events=events)
+        return Turn(self._backend, lease, options, events=events)
 
     async def talk(
         self, prompt: str, options: Mapping[str, Any], *, events: bool = False
@@ -110,7 +110,9 @@ class Operations(MemoryOperations, StoreOperations):
     async def cancel(self) -> bool:
         """Stop the running turn, in any process, or close an abandoned one. False if none."""
         lease = self._lease(wait=0)
-        if await lease.call(lambda: lease.home.transaction(lease.home.request_cancel)):
+        if await lease.with_retries(
+            lambda: lease.repository.transaction(lease.repository.request_cancel)
+        ):
             return True
         try:
             return await lease.edit(edits.close_unfinished)
@@ -125,17 +127,17 @@ class Operations(MemoryOperations, StoreOperations):
     async def messages(self, **filters: Unpack[Filters]) -> list[Message]:
         """The conversation, oldest first. ``limit`` and ``offset`` count from the newest."""
         query, lease = Query.of(**filters), self._lease()
-        entries = await lease.read(lambda document: lease.home.select(document, query))
+        entries = await lease.read(lambda document: lease.repository.select(document, query))
         return [entry.message() for entry in entries]
 
     async def model_messages(self) -> list[ModelMessage]:
         """The whole conversation as Pydantic AI's messages."""
         lease = self._lease()
-        entries = await lease.read(lambda document: lease.home.select(document, Query()))
+        entries = await lease.read(lambda document: lease.repository.select(document, Query()))
         await _import_pydantic_ai()
         from ..state import model_messages
 
-        with reading(lease.home.label):
+        with reading(lease.repository.label):
             return model_messages.to_messages(entries)
 
     async def usage(self) -> Usage:
@@ -165,7 +167,7 @@ class Operations(MemoryOperations, StoreOperations):
         entries = await self._bridge.call(lambda: [added(m, at) for at, m in enumerate(messages)])
         if entries:
             lease = self._lease(commit, wait)
-            await lease.edit(lambda transcript: edits.add(transcript, entries))
+            await lease.edit(lambda state: edits.add(state, entries))
             await self._embed(lease, len(entries))
 
     async def clear(self, *, commit: Commit | None = None, wait: float | None = None) -> None:
@@ -179,7 +181,7 @@ class Operations(MemoryOperations, StoreOperations):
         if count(seq, "seq") is None:
             raise InputError("rewind() needs the seq of a message.")
         lease = self._lease(commit, wait)
-        await lease.edit(lambda transcript: edits.rewind(lease.home, transcript, seq))
+        await lease.edit(lambda state: edits.rewind(lease.repository, state, seq))
 
     async def prune(
         self,
@@ -197,10 +199,10 @@ class Operations(MemoryOperations, StoreOperations):
             raise InputError("prune() needs older_than= or keep=.")
         lease = self._lease(commit, wait)
         if dry_run:
-            return await lease.read(lambda stored: edits.prunable(lease.home, stored, before, keep))
-        return await lease.edit(
-            lambda transcript: edits.prune(lease.home, transcript, before, keep)
-        )
+            return await lease.read(
+                lambda stored: edits.prunable(lease.repository, stored, before, keep)
+            )
+        return await lease.edit(lambda state: edits.prune(lease.repository, state, before, keep))
 
     async def save(self, path: snapshots.StrPath | None = None) -> str:
         """The whole state as JSON text, also written to ``path`` if there is one."""
@@ -212,7 +214,7 @@ class Operations(MemoryOperations, StoreOperations):
     async def export(self, format: Literal["markdown", "openai"] = "markdown") -> str:
         """The messages as Markdown, or as one line of OpenAI-style JSON Lines."""
         lease = self._lease()
-        entries = await lease.read(lambda document: lease.home.select(document, Query()))
+        entries = await lease.read(lambda document: lease.repository.select(document, Query()))
         await _import_pydantic_ai()
         return formats.export(entries, format)
 
@@ -228,22 +230,22 @@ class Operations(MemoryOperations, StoreOperations):
         """Replace the state with a saved one. Calls that were pending there are not run here."""
         source = await asyncio.to_thread(snapshots.read, path, string, data)
         lease = self._lease(commit, wait)
-        await lease.edit(lambda transcript: edits.replace_with(transcript, source))
+        await lease.edit(lambda state: edits.replace_with(state, source))
         await self._embed(lease, source.seq)
 
     async def overview(self) -> Overview:
         lease = self._lease()
-        return await lease.read(lambda document: overview_of(lease.home, document))
+        return await lease.read(lambda document: overview_of(lease.repository, document))
 
     async def whole(self) -> Document:
         lease = self._lease()
-        return await lease.read(lambda document: edits.whole(lease.home, document))
+        return await lease.read(lambda document: edits.whole(lease.repository, document))
 
     async def adopt(self, source: Document, commit: Commit | None, wait: float | None) -> None:
         lease = self._lease(commit, wait)
-        await lease.edit(lambda transcript: edits.fork_into(lease.home, transcript, source))
+        await lease.edit(lambda state: edits.fork_into(lease.repository, state, source))
         await self._embed(lease, source.seq)
 
     async def _embed(self, lease: Lease, added: int) -> None:
-        if recall := self._place.spec.config.recall:
+        if recall := self._backend.spec.config.recall:
             await Recaller(lease, recall).catch_up(added)

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ..core.outbox import remembered
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..errors import InputError
 from ..memory.search import SUMMARY
 from ..state.document import Document
 from ..state.entry import Entry
 from ..state.fact import Note
 from ..state.query import Query
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 
 _LAST_SEQ = 2**31 - 1
 
 
-def add(transcript: Transcript, entries: Sequence[Entry]) -> None:
-    transcript.close()
-    document = transcript.document
+def add(state: TurnState, entries: Sequence[Entry]) -> None:
+    state.close()
+    document = state.document
     for entry in entries:
         document.append(entry, None if entry.role == "user" else _open_to_add(document))
     document.log("context", "add", f"{len(entries)} messages", last_seq=document.seq)
@@ -41,22 +41,24 @@ def cut_from(document: Document, seq: int) -> None:
         document.summary = None
 
 
-def clear(transcript: Transcript) -> None:
-    cut_from(transcript.document, 0)
-    transcript.document.log("command", "clear")
+def clear(state: TurnState) -> None:
+    cut_from(state.document, 0)
+    state.document.log("command", "clear")
 
 
-def rewind(home: Home, transcript: Transcript, seq: int) -> None:
-    document = transcript.document
-    if following := home.select(document, Query(after=seq, limit=1, oldest=True)):
+def rewind(repository: Repository, state: TurnState, seq: int) -> None:
+    document = state.document
+    if following := repository.select(document, Query(after=seq, limit=1, oldest=True)):
         cut_from(document, following[0].turn)
         document.log("command", "rewind", f"to before message {following[0].turn}")
 
 
-def prune(home: Home, transcript: Transcript, before: datetime | None, keep: int | None) -> int:
-    document = transcript.document
-    cut = _first_kept(home, document, before, keep)
-    removed = home.count(document, Query(before=cut))
+def prune(
+    repository: Repository, state: TurnState, before: datetime | None, keep: int | None
+) -> int:
+    document = state.document
+    cut = _first_kept(repository, document, before, keep)
+    removed = repository.count(document, Query(before=cut))
     if removed:
         document.drop(0, cut - 1)
         document.log("command", "prune", f"{removed} messages")
@@ -65,59 +67,65 @@ def prune(home: Home, transcript: Transcript, before: datetime | None, keep: int
     return removed
 
 
-def prunable(home: Home, document: Document, before: datetime | None, keep: int | None) -> int:
-    return home.count(document, Query(before=_first_kept(home, document, before, keep)))
+def prunable(
+    repository: Repository, document: Document, before: datetime | None, keep: int | None
+) -> int:
+    return repository.count(document, Query(before=_first_kept(repository, document, before, keep)))
 
 
-def _first_kept(home: Home, document: Document, before: datetime | None, keep: int | None) -> int:
+def _first_kept(
+    repository: Repository, document: Document, before: datetime | None, keep: int | None
+) -> int:
     end = document.seq + 1
     cut = 0
     if before is not None:
-        first = home.select(document, Query(since=before, limit=1, oldest=True))
+        first = repository.select(document, Query(since=before, limit=1, oldest=True))
         cut = first[0].turn if first else end
-    if keep is not None and (over := home.select(document, Query(limit=1, offset=keep))):
-        last = home.select(document, Query(turn=over[0].turn, after=over[0].seq - 1, limit=1))
+    if keep is not None and (over := repository.select(document, Query(limit=1, offset=keep))):
+        last = repository.select(document, Query(turn=over[0].turn, after=over[0].seq - 1, limit=1))
         cut = max(cut, last[0].seq + 1)
     return min(cut, document.turn.seq if document.turn else end)
 
 
-def whole(home: Home, document: Document) -> Document:
+def whole(repository: Repository, document: Document) -> Document:
     """The document with all its messages in it, wherever they are kept."""
     copy = document.copy()
-    copy.messages, copy.in_table = home.select(document, Query()), False
+    copy.messages, copy.in_table = repository.select(document, Query()), False
     return copy
 
 
-def replace_with(transcript: Transcript, source: Document) -> None:
+def replace_with(state: TurnState, source: Document) -> None:
     """Take over a copy of ``source``, less anything that could then happen in two places."""
     document = source.copy()
     document.approvals = []
     if summary := document.summary:
         document.notes = [Note(summary.text, SUMMARY, {}, summary.created_at, summary.last_seq)]
     turn = document.turn.seq if document.turn else None
-    Transcript(document, [entry for entry in document.messages if entry.turn == turn]).close()
-    document.seq = max(document.seq, transcript.document.seq)
-    document.in_table = transcript.document.in_table
+    TurnState(document, [entry for entry in document.messages if entry.turn == turn]).close()
+    document.seq = max(document.seq, state.document.seq)
+    document.in_table = state.document.in_table
     document.dropped = [(0, _LAST_SEQ)]
     document.written = list(document.messages)
     document.log("command", "restore")
-    document.happenings += map(remembered, document.facts.values())
-    transcript.document = document
+    document.log_items += map(remembered, document.facts.values())
+    state.document = document
 
 
-def fork_into(home: Home, transcript: Transcript, source: Document) -> None:
-    if home.select(transcript.document, Query(limit=1, with_files=False)):
-        raise InputError(f"{home.label} already has a conversation. clear() it to fork onto it.")
-    replace_with(transcript, source)
+def fork_into(repository: Repository, state: TurnState, source: Document) -> None:
+    if repository.select(state.document, Query(limit=1, with_files=False)):
+        raise InputError(
+            f"{repository.label} already has a conversation. clear() it to fork onto it."
+        )
+    replace_with(state, source)
 
 
-def erase(transcript: Transcript) -> None:
-    transcript.document = Document(dropped=[(0, _LAST_SEQ)])
+def erase(state: TurnState) -> None:
+    state.document = Document(dropped=[(0, _LAST_SEQ)])
 
 
-def close_unfinished(transcript: Transcript) -> bool:
-    turn = transcript.document.turn
+def close_unfinished(state: TurnState) -> bool:
+    turn = state.document.turn
     if turn is None or turn.paused:
         return False
-    transcript.close()
+    state.close()
     return True

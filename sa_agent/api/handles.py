@@ -9,30 +9,30 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from ..config import Commit
 from ..core.bridge import Work
-from ..core.protocols import Place
+from ..core.protocols import Backend
 from ..errors import InputError
 from ..events import Event
-from .conversation import Operations
+from .conversation import Conversation
 from .options import PromptOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Operation = Callable[Concatenate[Operations, P], Work[T]]
+Operation = Callable[Concatenate[Conversation, P], Work[T]]
 
 
-def place_of(agent: Any) -> Place:
+def backend_of(agent: Any) -> Backend:
     """Where an agent row or an ``Agent`` keeps its conversation."""
-    if not hasattr(type(agent), "__agent_place__"):
+    if not hasattr(type(agent), "__agent_backend__"):
         raise InputError(f"Expected an agent row or an Agent, not {type(agent).__name__}.")
-    place: Place = agent.__agent_place__()
-    return place
+    backend: Backend = agent.__agent_backend__()
+    return backend
 
 
 def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncHandle, P], Work[T]]:
     @functools.wraps(operation)
     async def method(self: AsyncHandle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        bridge = self._place.loop_bridge(operation.__name__)
-        return await operation(Operations(self._place, bridge), *args, **kwargs)
+        bridge = self._backend.loop_bridge(operation.__name__)
+        return await operation(Conversation(self._backend, bridge), *args, **kwargs)
 
     return method
 
@@ -40,64 +40,64 @@ def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncHandle, 
 def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[Handle, P], T]:
     @functools.wraps(operation)
     def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        bridge = self._place.blocking_bridge(operation.__name__)
-        return bridge.run(operation(Operations(self._place, bridge), *args, **kwargs))
+        bridge = self._backend.blocking_bridge(operation.__name__)
+        return bridge.run(operation(Conversation(self._backend, bridge), *args, **kwargs))
 
     return method
 
 
 #: ``overview(handle)``, for the commands.
-overview = _blocking(Operations.overview)
+overview = _blocking(Conversation.overview)
 
 
 class AsyncHandle:
     """A conversation, for a row of an ``AsyncSession``."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
-    messages = _awaitable(Operations.messages)
-    model_messages = _awaitable(Operations.model_messages)
-    usage = _awaitable(Operations.usage)
-    add = _awaitable(Operations.add)
-    save = _awaitable(Operations.save)
-    export = _awaitable(Operations.export)
-    restore = _awaitable(Operations.restore)
-    pending = _awaitable(Operations.pending)
-    approve = _awaitable(Operations.approve)
-    deny = _awaitable(Operations.deny)
-    resume = _awaitable(Operations.resume)
-    cancel = _awaitable(Operations.cancel)
-    summary = _awaitable(Operations.summary)
-    compact = _awaitable(Operations.compact)
-    clear = _awaitable(Operations.clear)
-    rewind = _awaitable(Operations.rewind)
-    prune = _awaitable(Operations.prune)
-    erase = _awaitable(Operations.erase)
-    log_command = _awaitable(Operations.log_command)
-    sync = _awaitable(Operations.sync)
-    remember = _awaitable(Operations.remember)
-    forget = _awaitable(Operations.forget)
-    facts = _awaitable(Operations.facts)
-    fact = _awaitable(Operations.fact)
-    note = _awaitable(Operations.note)
-    recall = _awaitable(Operations.recall)
-    reindex = _awaitable(Operations.reindex)
+    messages = _awaitable(Conversation.messages)
+    model_messages = _awaitable(Conversation.model_messages)
+    usage = _awaitable(Conversation.usage)
+    add = _awaitable(Conversation.add)
+    save = _awaitable(Conversation.save)
+    export = _awaitable(Conversation.export)
+    restore = _awaitable(Conversation.restore)
+    pending = _awaitable(Conversation.pending)
+    approve = _awaitable(Conversation.approve)
+    deny = _awaitable(Conversation.deny)
+    resume = _awaitable(Conversation.resume)
+    cancel = _awaitable(Conversation.cancel)
+    summary = _awaitable(Conversation.summary)
+    compact = _awaitable(Conversation.compact)
+    clear = _awaitable(Conversation.clear)
+    rewind = _awaitable(Conversation.rewind)
+    prune = _awaitable(Conversation.prune)
+    erase = _awaitable(Conversation.erase)
+    log_command = _awaitable(Conversation.log_command)
+    sync = _awaitable(Conversation.sync)
+    remember = _awaitable(Conversation.remember)
+    forget = _awaitable(Conversation.forget)
+    facts = _awaitable(Conversation.facts)
+    fact = _awaitable(Conversation.fact)
+    note = _awaitable(Conversation.note)
+    recall = _awaitable(Conversation.recall)
+    reindex = _awaitable(Conversation.reindex)
 
     async def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
-        target = place_of(onto)
-        source = await Operations(self._place, self._place.loop_bridge("fork")).whole()
-        await Operations(target, target.loop_bridge("fork")).adopt(source, commit, wait)
+        target = backend_of(onto)
+        source = await Conversation(self._backend, self._backend.loop_bridge("fork")).whole()
+        await Conversation(target, target.loop_bridge("fork")).adopt(source, commit, wait)
         return onto
 
     async def stream(
         self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
     ) -> AsyncGenerator[Event, None]:
         """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._place.loop_bridge("stream")
+        bridge = self._backend.loop_bridge("stream")
         given = {**options, "schema": schema}
-        work = Operations(self._place, bridge).talk(prompt, given, events=True)
+        work = Conversation(self._backend, bridge).talk(prompt, given, events=True)
         async with aclosing(bridge.stream(work)) as events:
             async for event in events:
                 yield event
@@ -106,56 +106,56 @@ class AsyncHandle:
 class Handle:
     """A conversation: everything but ``talk`` and ``ask``."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     @property
     def aio(self) -> AsyncHandle:
         """The same methods, to await."""
-        return AsyncHandle(self._place)
+        return AsyncHandle(self._backend)
 
-    messages = _blocking(Operations.messages)
-    model_messages = _blocking(Operations.model_messages)
-    usage = _blocking(Operations.usage)
-    add = _blocking(Operations.add)
-    save = _blocking(Operations.save)
-    export = _blocking(Operations.export)
-    restore = _blocking(Operations.restore)
-    pending = _blocking(Operations.pending)
-    approve = _blocking(Operations.approve)
-    deny = _blocking(Operations.deny)
-    resume = _blocking(Operations.resume)
-    cancel = _blocking(Operations.cancel)
-    summary = _blocking(Operations.summary)
-    compact = _blocking(Operations.compact)
-    clear = _blocking(Operations.clear)
-    rewind = _blocking(Operations.rewind)
-    prune = _blocking(Operations.prune)
-    erase = _blocking(Operations.erase)
-    log_command = _blocking(Operations.log_command)
-    sync = _blocking(Operations.sync)
-    remember = _blocking(Operations.remember)
-    forget = _blocking(Operations.forget)
-    facts = _blocking(Operations.facts)
-    fact = _blocking(Operations.fact)
-    note = _blocking(Operations.note)
-    recall = _blocking(Operations.recall)
-    reindex = _blocking(Operations.reindex)
+    messages = _blocking(Conversation.messages)
+    model_messages = _blocking(Conversation.model_messages)
+    usage = _blocking(Conversation.usage)
+    add = _blocking(Conversation.add)
+    save = _blocking(Conversation.save)
+    export = _blocking(Conversation.export)
+    restore = _blocking(Conversation.restore)
+    pending = _blocking(Conversation.pending)
+    approve = _blocking(Conversation.approve)
+    deny = _blocking(Conversation.deny)
+    resume = _blocking(Conversation.resume)
+    cancel = _blocking(Conversation.cancel)
+    summary = _blocking(Conversation.summary)
+    compact = _blocking(Conversation.compact)
+    clear = _blocking(Conversation.clear)
+    rewind = _blocking(Conversation.rewind)
+    prune = _blocking(Conversation.prune)
+    erase = _blocking(Conversation.erase)
+    log_command = _blocking(Conversation.log_command)
+    sync = _blocking(Conversation.sync)
+    remember = _blocking(Conversation.remember)
+    forget = _blocking(Conversation.forget)
+    facts = _blocking(Conversation.facts)
+    fact = _blocking(Conversation.fact)
+    note = _blocking(Conversation.note)
+    recall = _blocking(Conversation.recall)
+    reindex = _blocking(Conversation.reindex)
 
     def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
-        target = place_of(onto)
-        bridge = self._place.blocking_bridge("fork")
-        source = bridge.run(Operations(self._place, bridge).whole())
+        target = backend_of(onto)
+        bridge = self._backend.blocking_bridge("fork")
+        source = bridge.run(Conversation(self._backend, bridge).whole())
         bridge = target.blocking_bridge("fork")
-        bridge.run(Operations(target, bridge).adopt(source, commit, wait))
+        bridge.run(Conversation(target, bridge).adopt(source, commit, wait))
         return onto
 
     def stream(
         self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
     ) -> Generator[Event, None, None]:
         """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._place.blocking_bridge("stream")
+        bridge = self._backend.blocking_bridge("stream")
         given = {**options, "schema": schema}
-        work = Operations(self._place, bridge).talk(prompt, given, events=True)
+        work = Conversation(self._backend, bridge).talk(prompt, given, events=True)
         yield from bridge.iterate(work)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from ..config import Commit, Recall
 from ..core.lease import own_turn
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..errors import ConfigError, InputError
 from ..memory import facts
 from ..memory.recall import Recaller
@@ -16,7 +16,7 @@ from ..state.document import Document
 from ..state.encoding import checked_text, clean_text
 from ..state.fact import Fact, Note
 from ..state.query import Moment, count, moment
-from ..state.record import Happening
+from ..state.record import LogItem
 from .access import Access
 
 T = TypeVar("T")
@@ -27,32 +27,32 @@ _MOST_HITS = 1000
 
 class MemoryOperations(Access):
     def _need_facts(self) -> None:
-        if not self._place.spec.config.facts:
-            raise ConfigError(f"{self._place.spec.name} keeps no facts. Give it facts=True.")
+        if not self._backend.spec.config.facts:
+            raise ConfigError(f"{self._backend.spec.name} keeps no facts. Give it facts=True.")
 
     def _need_recall(self) -> Recall:
-        if (recall := self._place.spec.config.recall) is None:
+        if (recall := self._backend.spec.config.recall) is None:
             raise ConfigError(
-                f'{self._place.spec.name} has no recall. It takes history="table" and '
+                f'{self._backend.spec.name} has no recall. It takes history="table" and '
                 "recall=Recall() on a mapped class."
             )
         return recall
 
     async def _write(
-        self, change: Callable[[Home, Document], T], commit: Commit | None, wait: float | None
+        self, change: Callable[[Repository, Document], T], commit: Commit | None, wait: float | None
     ) -> T:
         """From one of the row's own tools, as part of that turn."""
-        if turn := own_turn(self._place.row):
-            return await turn.amend(lambda t: change(turn.home, t.document), self._bridge)
+        if turn := own_turn(self._backend.row):
+            return await turn.amend(lambda t: change(turn.repository, t.document), self._bridge)
         lease = self._lease(commit, wait)
-        return await lease.edit(lambda transcript: change(lease.home, transcript.document))
+        return await lease.edit(lambda state: change(lease.repository, state.document))
 
     async def _facts(self) -> dict[str, Fact]:
         self._need_facts()
         lease = self._lease()
-        if turn := own_turn(self._place.row):  # a running method's changes are not saved yet
-            return await lease.read(lambda _: facts.live(lease.home, turn.latest.document))
-        return await lease.read(lambda document: facts.live(lease.home, document))
+        if turn := own_turn(self._backend.row):  # a running method's changes are not saved yet
+            return await lease.read(lambda _: facts.live(lease.repository, turn.latest.document))
+        return await lease.read(lambda document: facts.live(lease.repository, document))
 
     async def remember(
         self,
@@ -67,7 +67,9 @@ class MemoryOperations(Access):
         """Keep a JSON value by name. ``expires`` is a time, or a period such as ``"30d"``."""
         self._need_facts()
         fact = facts.new_fact(key, value, metadata, expires)
-        await self._write(lambda home, document: facts.remember(home, document, fact), commit, wait)
+        await self._write(
+            lambda repository, document: facts.remember(repository, document, fact), commit, wait
+        )
 
     async def forget(
         self, key: str, *, commit: Commit | None = None, wait: float | None = None
@@ -76,7 +78,7 @@ class MemoryOperations(Access):
         self._need_facts()
         key = checked_text(key, "A fact's key")
         return await self._write(
-            lambda home, document: facts.forget(home, document, key), commit, wait
+            lambda repository, document: facts.forget(repository, document, key), commit, wait
         )
 
     async def facts(self) -> dict[str, Any]:
@@ -102,16 +104,16 @@ class MemoryOperations(Access):
             raise InputError(f"A note's kind is a short name other than {MESSAGE} or {SUMMARY}.")
         note = Note(checked_text(text, "The note"), kind, facts.checked_metadata(metadata))
 
-        def change(home: Home, document: Document) -> None:
-            if home.index is None:
-                raise ConfigError(f"{home.label} cannot keep notes until it is in a session.")
+        def change(repository: Repository, document: Document) -> None:
+            if repository.index is None:
+                raise ConfigError(f"{repository.label} cannot keep notes until it is in a session.")
             document.notes.append(note)
-            document.happenings.append(
-                Happening("context", "note", note.text, {**note.metadata, "kind": kind})
+            document.log_items.append(
+                LogItem("context", "note", note.text, {**note.metadata, "kind": kind})
             )
 
         await self._write(change, commit, wait)
-        if not own_turn(self._place.row):
+        if not own_turn(self._backend.row):
             await Recaller(self._lease(commit, wait), recall).catch_up()
 
     async def recall(
@@ -145,7 +147,7 @@ class MemoryOperations(Access):
 
     async def recall_earlier(self, query: str, k: int) -> list[Hit]:
         """For the model's own search, whose turn must not find itself."""
-        turn = own_turn(self._place.row)
+        turn = own_turn(self._backend.row)
         search = Search(text=query, k=k, shown_from=turn.latest.turn.seq if turn else None)
         return await Recaller(self._lease(), self._need_recall()).search(search)
 

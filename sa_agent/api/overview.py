@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..state.document import Document
 from ..state.message import Usage
 from ..state.query import Query
@@ -20,10 +20,10 @@ class Overview:
     unfinished: bool
 
 
-def overview_of(home: Home, document: Document) -> Overview:
-    last = home.select(document, Query(limit=1, with_files=False))
+def overview_of(repository: Repository, document: Document) -> Overview:
+    last = repository.select(document, Query(limit=1, with_files=False))
     return Overview(
-        messages=home.count(document, Query()),
+        messages=repository.count(document, Query()),
         usage=document.usage,
         last_active=last[0].created_at if last else None,
         pending=document.pending,

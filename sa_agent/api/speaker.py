@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
 from ..config import AgentConfig
 from ..state.reply import Reply, answer_of
-from .conversation import Operations
-from .handles import place_of
+from .conversation import Conversation
+from .handles import backend_of
 from .options import PromptOptions
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class _Configured(Protocol[T_co]):
     def __agent__(self) -> AgentConfig[T_co]: ...
 
 
-class Speaker:
+class AskMixin:
     @overload
     def talk(
         self: _Configured[T], prompt: str, *, schema: None = None, **options: Unpack[PromptOptions]
@@ -87,11 +87,11 @@ class Speaker:
 
 
 def _talk(agent: Any, method: str, prompt: str, options: dict[str, Any]) -> Reply[Any]:
-    place = place_of(agent)
-    bridge = place.blocking_bridge(method)
-    return bridge.run(Operations(place, bridge).talk(prompt, options))
+    backend = backend_of(agent)
+    bridge = backend.blocking_bridge(method)
+    return bridge.run(Conversation(backend, bridge).talk(prompt, options))
 
 
 async def _atalk(agent: Any, method: str, prompt: str, options: dict[str, Any]) -> Reply[Any]:
-    place = place_of(agent)
-    return await Operations(place, place.loop_bridge(method)).talk(prompt, options)
+    backend = backend_of(agent)
+    return await Conversation(backend, backend.loop_bridge(method)).talk(prompt, options)

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Select, func, inspect, select, tuple_
 from sqlalchemy.exc import StatementError
 from sqlalchemy.orm import Session
 
-from ..api.handles import Handle, place_of
+from ..api.handles import Handle, backend_of
 from ..errors import Busy, Cancelled, ConfigError, InputError, StateError, ToolError
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
@@ -175,7 +175,7 @@ class Rows:
             return None
         key = Key(inspect(found).identity)
         owner = getattr(found, self.owner) if self.owner else None
-        return Row(key, f"{self.name} {key}", owner, Handle(place_of(found)))
+        return Row(key, f"{self.name} {key}", owner, Handle(backend_of(found)))
 
 
 @contextmanager

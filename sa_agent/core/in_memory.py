@@ -11,20 +11,20 @@ from ..formats import open_column
 from ..state.document import Document, to_text
 from ..state.entry import Entry
 from ..state.query import Query
-from .outbox import Source
+from .outbox import ConversationId
 
 T = TypeVar("T")
 
 _turnstile = threading.Lock()
 
 
-class DocumentHome:
+class DocumentRepository:
     """What is the same for every home that has one document and no database."""
 
     facts = None
     index = None
 
-    def __init__(self, label: str, address: str, source: Source | None) -> None:
+    def __init__(self, label: str, address: str, source: ConversationId | None) -> None:
         self.label = label
         self.address = address
         self.identity: Hashable = address
@@ -44,7 +44,7 @@ class DocumentHome:
     def after_commit(self, action: Callable[[], object]) -> None:
         self._actions.append(action)
 
-    def source(self) -> Source | None:
+    def source(self) -> ConversationId | None:
         return self._source
 
     def can_retry(self, error: Exception) -> bool:
@@ -66,7 +66,7 @@ class DocumentHome:
     def refresh(self, *, everything: bool) -> None:
         """There is no other copy to read."""
 
-    def attempt(self, tool: Callable[[], T]) -> T | Exception:
+    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
         try:
             return tool()
         except Exception as error:
@@ -76,12 +76,12 @@ class DocumentHome:
         """There is no session."""
 
 
-class Slot:
+class DocumentCell:
     """Where the document lies, and who has it."""
 
     def __init__(self) -> None:
         self.address = uuid.uuid4().hex
-        self.holder: MemoryHome | None = None
+        self.holder: InMemoryRepository | None = None
         self._text: str | None = None
 
     def get(self) -> Any:
@@ -91,31 +91,33 @@ class Slot:
         self._text = text
 
 
-class MemoryHome(DocumentHome):
-    def __init__(self, slot: Slot, label: str, source: Source | None = None) -> None:
-        super().__init__(label, slot.address, source)
-        self._slot = slot
+class InMemoryRepository(DocumentRepository):
+    def __init__(
+        self, cell: DocumentCell, label: str, source: ConversationId | None = None
+    ) -> None:
+        super().__init__(label, cell.address, source)
+        self._cell = cell
 
     def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
         try:
             return super().transaction(work)
         finally:
-            if not self.holding and self._slot.holder is self:
-                self._slot.holder = None
+            if not self.holding and self._cell.holder is self:
+                self._cell.holder = None
 
     def load(self) -> Document:
-        return open_column(self._slot.get(), self.label)
+        return open_column(self._cell.get(), self.label)
 
     def claim(self, *, read: bool = True) -> Document | None:
         with _turnstile:
-            if self._slot.holder is not None:
+            if self._cell.holder is not None:
                 return None
-            self._slot.holder = self
+            self._cell.holder = self
         return self.load() if read else Document()
 
     def save(self, document: Document, *, hold: bool) -> None:
         stored = self._dump(document)
-        self._slot.put(stored, to_text(stored, self.label))
+        self._cell.put(stored, to_text(stored, self.label))
         self.holding = hold
 
     def renew(self) -> None:
@@ -125,6 +127,6 @@ class MemoryHome(DocumentHome):
         self.holding = False
 
     def request_cancel(self) -> bool:
-        if holder := self._slot.holder:
+        if holder := self._cell.holder:
             holder.cancel_requested = True
         return holder is not None

@@ -15,16 +15,16 @@ from ..errors import LeaseLost
 from ..formats import open_column
 from ..state.document import Document, reading, to_text
 from ..state.encoding import expect
-from .in_memory import DocumentHome
-from .outbox import Source, StateStore
+from .in_memory import DocumentRepository
+from .outbox import ConversationId, StateStore
 
 
 class _Raced(LeaseLost):
     """Someone else wrote between our read and our first write."""
 
 
-class StoreHome(DocumentHome):
-    def __init__(self, store: StateStore, source: Source, lease: float) -> None:
+class StoreRepository(DocumentRepository):
+    def __init__(self, store: StateStore, source: ConversationId, lease: float) -> None:
         super().__init__(f"Agent {source.agent!r}", repr(source), source)
         self._store = store
         self._key = source.agent, source.conversation

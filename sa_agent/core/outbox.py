@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from ..state.encoding import digest, dumps
 from ..state.entry import Entry
 from ..state.fact import Fact
-from ..state.record import Happening, Record
+from ..state.record import LogItem, Record
 
 _ONE_EACH = ("remember", "forget")
 _PATIENCE = 60
@@ -22,7 +22,7 @@ Outcomes = dict[str, Future[str | None]]
 
 
 @dataclass(frozen=True)
-class Source:
+class ConversationId:
     agent: str
     conversation: str
     owner: str | None = None
@@ -34,7 +34,7 @@ class StateStore(Protocol):
     def swap(self, agent: str, conversation: str, old: str | None, new: str) -> bool: ...
 
 
-class Sink(Protocol):
+class RecordSink(Protocol):
     """What the runtime uses of a ``Storage``. Nothing here waits or raises."""
 
     def _write(self, records: Sequence[Record]) -> Outcomes: ...
@@ -44,16 +44,14 @@ class Sink(Protocol):
     def _home(self, agent: str) -> StateStore | None: ...
 
 
-def remembered(fact: Fact) -> Happening:
+def remembered(fact: Fact) -> LogItem:
     expires = fact.expires_at and fact.expires_at.isoformat()
     metadata = {"key": fact.key, "value": fact.value, "expires_at": expires}
-    return Happening(
-        "context", "remember", dumps({fact.key: fact.value}), metadata, fact.updated_at
-    )
+    return LogItem("context", "remember", dumps({fact.key: fact.value}), metadata, fact.updated_at)
 
 
 def records_of(
-    source: Source, entries: Iterable[Entry], happenings: Iterable[Happening], turn: int
+    source: ConversationId, entries: Iterable[Entry], log_items: Iterable[LogItem], turn: int
 ) -> list[Record]:
     """The same entries always give the same ids, so that telling a store twice is harmless."""
     make = partial(Record, **vars(source))
@@ -62,7 +60,7 @@ def records_of(
         for entry in {e.seq: e for e in entries}.values()
         for record in _of_entry(make, entry)
     ]
-    for item in happenings:
+    for item in log_items:
         # A fact's latest record stands for it, so that a trimmed store still knows the fact.
         is_fact = item.kind == "context" and item.name in _ONE_EACH
         unique = item.metadata["key"] if is_fact else [item.name, item.created_at.isoformat()]

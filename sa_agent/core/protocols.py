@@ -11,13 +11,13 @@ from ..state.document import Document
 from ..state.entry import Entry
 from ..state.query import Query
 from .bridge import BlockingBridge, LoopBridge
-from .outbox import Source
+from .outbox import ConversationId
 from .spec import Spec
 
 T = TypeVar("T")
 
 
-class Home(Protocol):
+class Repository(Protocol):
     """One operation's access to a conversation. Every method runs inside ``Bridge.call``."""
 
     #: Whether this operation has the lease, and whether ``cancel()`` has asked it to stop.
@@ -51,7 +51,7 @@ class Home(Protocol):
     def after_commit(self, action: Callable[[], object]) -> None:
         """Call ``action`` once the running transaction has committed, and never if it does not."""
 
-    def source(self) -> Source | None:
+    def source(self) -> ConversationId | None:
         """What the further stores call the conversation. None while it has no lasting name."""
 
     def can_retry(self, error: Exception) -> bool:
@@ -82,20 +82,20 @@ class Home(Protocol):
     def refresh(self, *, everything: bool) -> None:
         """Read the row afresh, and with ``everything`` all else that the app's code can see."""
 
-    def attempt(self, tool: Callable[[], T]) -> T | Exception:
+    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
         """Run a tool method. If it raises, undo its writes and return the error."""
 
     def leave_session(self) -> None:
         """The caller has gone and may be using its session: finish without it."""
 
 
-class Place(Protocol):
+class Backend(Protocol):
     """Where a handle finds its conversation."""
 
     spec: Spec
     row: Any
 
-    def home(self, commit: Commit) -> Home: ...
+    def repository(self, commit: Commit) -> Repository: ...
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         """Raises if ``method`` must be awaited here."""

@@ -20,7 +20,7 @@ from ..state.document import Document, reading
 from ..state.encoding import MAX_TEXT, checked_json
 from ..state.entry import Entry, answer
 from ..state.message import TOKEN_COUNTS, Summary, ToolCall
-from .source_message import Said
+from .source_message import SourceMessage
 
 NO_RESULT = "No result of this call was recorded, so it may not have run."
 
@@ -28,7 +28,7 @@ _NO_OUTPUT = "[no output]"  # Anthropic refuses a blank result
 _MOST_TOKENS = 2**31 - 1
 
 
-def assemble(messages: Iterable[Said], label: str, untimed: datetime) -> Document:
+def assemble(messages: Iterable[SourceMessage], label: str, untimed: datetime) -> Document:
     """A message without a time takes that of the one before; ``untimed`` if none has any."""
     whole = _with_strays_attached(_with_fragments_joined(messages))
     assembly = _Assembly(next((said.at for said in whole if said.at), untimed))
@@ -39,7 +39,7 @@ def assemble(messages: Iterable[Said], label: str, untimed: datetime) -> Documen
     return assembly.document
 
 
-def _with_fragments_joined(messages: Iterable[Said]) -> Iterator[Said]:
+def _with_fragments_joined(messages: Iterable[SourceMessage]) -> Iterator[SourceMessage]:
     last, called, spoken = None, False, False
     for said in messages:
         calls, speaks = _has(said, ToolCallPart), _has(said, TextPart)
@@ -58,16 +58,16 @@ def _with_fragments_joined(messages: Iterable[Said]) -> Iterator[Said]:
     yield from [last] if last else []
 
 
-def _has(said: Said, kind: type) -> bool:
+def _has(said: SourceMessage, kind: type) -> bool:
     return any(isinstance(part, kind) for part in said.parts)
 
 
-def _is_stray(said: Said) -> bool:
+def _is_stray(said: SourceMessage) -> bool:
     return not said.parts and said.role != "assistant"
 
 
-def _with_strays_attached(messages: Iterable[Said]) -> list[Said]:
-    whole: list[Said] = []
+def _with_strays_attached(messages: Iterable[SourceMessage]) -> list[SourceMessage]:
+    whole: list[SourceMessage] = []
     strays: list[object] = []
     for said in messages:
         strays += said.unconverted
@@ -90,7 +90,7 @@ class _Assembly:
         self._held: list[Entry] = []
         self._summary: Entry | None = None
 
-    def add(self, said: Said) -> None:
+    def add(self, said: SourceMessage) -> None:
         if said.role == "assistant":
             self.close_calls()
         self._at = said.at or self._at
@@ -115,7 +115,7 @@ class _Assembly:
             self._append(entry)
         self._open, self._ids, self._held = {}, {}, []
 
-    def _response(self, said: Said) -> Entry:
+    def _response(self, said: SourceMessage) -> Entry:
         parts = [self._opened(p) if isinstance(p, ToolCallPart) else p for p in said.parts]
         entry = model_messages.from_response(
             replace(said.response or ModelResponse([]), parts=parts)
@@ -137,7 +137,7 @@ class _Assembly:
         self._ids.setdefault(part.tool_call_id, []).append(id)
         return replace(part, tool_call_id=id)
 
-    def _result(self, said: Said) -> None:
+    def _result(self, said: SourceMessage) -> None:
         [part] = said.parts
         if isinstance(part.content, str) and not part.content.strip():
             part = replace(part, content=_NO_OUTPUT)
@@ -160,7 +160,7 @@ class _Assembly:
                 return self._open.pop(id)
         return None
 
-    def _finished(self, entry: Entry, said: Said) -> Entry:
+    def _finished(self, entry: Entry, said: SourceMessage) -> Entry:
         if len(entry.text) > MAX_TEXT:
             raise ValueError(f"it has {len(entry.text):,} characters; the limit is {MAX_TEXT:,}")
         metadata = {**said.metadata, "unconverted": said.unconverted} if said.unconverted else None

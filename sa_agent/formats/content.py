@@ -21,7 +21,7 @@ from pydantic_ai.messages import (
 )
 
 from ..state.encoding import expect
-from .source_message import Said, optional_text
+from .source_message import SourceMessage, optional_text
 
 _TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA: dict[str, Any] = {
@@ -48,14 +48,14 @@ def kind_of(block: Any) -> str:
     return next((str(block[key])[:40] for key in keys if block.get(key)), "content")
 
 
-def prompt(content: Any) -> Said:
-    said = Said("user")
+def prompt(content: Any) -> SourceMessage:
+    said = SourceMessage("user")
     said.parts = [UserPromptPart(items(content, said))]
     return said
 
 
-def system(content: Any) -> Said:
-    said = Said("system")
+def system(content: Any) -> SourceMessage:
+    said = SourceMessage("system")
     texts = []
     for block in blocks(content):
         if (text := _text(block, said)) is None:
@@ -66,7 +66,7 @@ def system(content: Any) -> Said:
     return said
 
 
-def items(content: Any, said: Said) -> Any:
+def items(content: Any, said: SourceMessage) -> Any:
     """What a user or a tool gave: text, or a list of texts and attachments."""
     if isinstance(content, str):
         return content
@@ -92,8 +92,8 @@ def is_blocks(value: Any) -> bool:
     )
 
 
-def reply(content: Any, reasoning: Any = None) -> Said:
-    said = Said("assistant")
+def reply(content: Any, reasoning: Any = None) -> SourceMessage:
+    said = SourceMessage("assistant")
     if thought := optional_text(reasoning, "the reasoning"):
         said.parts.append(ThinkingPart(thought))
     for block in blocks(content):
@@ -110,14 +110,14 @@ def reply(content: Any, reasoning: Any = None) -> Said:
     return said
 
 
-def _add_text(text: str, said: Said) -> None:
+def _add_text(text: str, said: SourceMessage) -> None:
     if said.parts and isinstance(said.parts[-1], TextPart):
         said.parts[-1].content += text
     elif text.strip():  # providers refuse a blank part
         said.parts.append(TextPart(text))
 
 
-def _text(block: Any, said: Said) -> str | None:
+def _text(block: Any, said: SourceMessage) -> str | None:
     if isinstance(block, str):
         return block
     if (key := _TEXTS.get(kind_of(block))) is None:

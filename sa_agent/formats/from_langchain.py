@@ -6,7 +6,7 @@ from typing import Any
 
 from ..state.encoding import expect
 from . import content, from_openai
-from .source_message import Said, call, optional_text, response
+from .source_message import SourceMessage, call, optional_text, response
 
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 _USED_KWARGS = {"tool_calls", "function_call", "refusal", "reasoning_content"}
@@ -17,7 +17,7 @@ def recognises(message: dict[str, Any]) -> bool:
     return "type" in message and "role" not in message and isinstance(message.get("data"), dict)
 
 
-def read(message: dict[str, Any]) -> list[Said]:
+def read(message: dict[str, Any]) -> list[SourceMessage]:
     data = expect(message["data"], dict, "data")
     extra = expect(data.get("additional_kwargs") or {}, dict, "additional_kwargs")
     name = optional_text(data.get("name"), "name")
@@ -44,7 +44,7 @@ def read(message: dict[str, Any]) -> list[Said]:
     return [said]
 
 
-def _ai(data: dict[str, Any], extra: dict[str, Any]) -> Said:
+def _ai(data: dict[str, Any], extra: dict[str, Any]) -> SourceMessage:
     calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
     # Some providers' calls are in the content as well.
     blocks = [

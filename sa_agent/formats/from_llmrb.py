@@ -7,7 +7,7 @@ from typing import Any
 from ..state.encoding import expect
 from ..state.message import TOKEN_COUNTS
 from . import content
-from .source_message import Said, call, response, result
+from .source_message import SourceMessage, call, response, result
 
 SCHEMA_VERSION = 1
 
@@ -15,13 +15,13 @@ SCHEMA_VERSION = 1
 _USED = {"role", "content", "compaction", "reasoning_content", "tools", "original_tool_calls"}
 
 
-def read(message: dict[str, Any], model: Any) -> list[Said]:
+def read(message: dict[str, Any], model: Any) -> list[SourceMessage]:
     role, blocks = message["role"], content.blocks(message.get("content"))
     if role not in ("system", "developer", "user", "assistant", "tool"):
         raise ValueError(f"{role!r} is not a role")
     # With Anthropic, results have the role "user".
     found = [
-        Said("tool", [result(block["id"], block["name"], block["value"])])
+        SourceMessage("tool", [result(block["id"], block["name"], block["value"])])
         for block in blocks
         if _is_result(block)
     ]
@@ -52,7 +52,7 @@ def _block(block: Any) -> Any:
     return block
 
 
-def _assistant(message: dict[str, Any], blocks: list[Any], model: Any) -> Said:
+def _assistant(message: dict[str, Any], blocks: list[Any], model: Any) -> SourceMessage:
     said = content.reply(blocks, message.get("reasoning_content"))
     for made in expect(message.get("tools") or [], list, "tools"):
         said.parts.append(call(made.get("id"), made["name"], made.get("arguments")))

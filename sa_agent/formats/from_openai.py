@@ -7,7 +7,7 @@ from typing import Any
 
 from ..state.encoding import expect
 from . import content
-from .source_message import Said, call, optional_text, response, result, time
+from .source_message import SourceMessage, call, optional_text, response, result, time
 
 _USED = {"role", "type", "id", "status", "name", "content", "metadata"}
 _USED_BY_ROLE = {
@@ -17,23 +17,23 @@ _USED_BY_ROLE = {
 _TIMES = ("created_at", "timestamp", "created")
 
 
-def read(item: dict[str, Any]) -> list[Said]:
+def read(item: dict[str, Any]) -> list[SourceMessage]:
     if "role" in item:
         return [_message(item)]
     match item["type"]:
         case "function_call":
             part = call(item.get("call_id"), item["name"], item.get("arguments"))
-            return [Said("assistant", [part], fragment=True)]
+            return [SourceMessage("assistant", [part], fragment=True)]
         case "function_call_output":
             return [tool_result(item.get("call_id"), None, item["output"])]
         case "reasoning":
             said = content.reply([item])
             said.fragment = True
             return [said]
-    return [Said("system", unconverted=[item])]
+    return [SourceMessage("system", unconverted=[item])]
 
 
-def _message(message: dict[str, Any]) -> Said:
+def _message(message: dict[str, Any]) -> SourceMessage:
     match message["role"]:
         case "user":
             said = content.prompt(message["content"])
@@ -56,7 +56,7 @@ def _message(message: dict[str, Any]) -> Said:
     return said
 
 
-def _assistant(message: dict[str, Any]) -> Said:
+def _assistant(message: dict[str, Any]) -> SourceMessage:
     blocks = [*content.blocks(message.get("content")), *content.blocks(message.get("refusal"))]
     said = content.reply(blocks, message.get("reasoning_content"))
     add_calls(message, said)
@@ -72,7 +72,7 @@ def _assistant(message: dict[str, Any]) -> Said:
     return said
 
 
-def add_calls(message: dict[str, Any], said: Said) -> None:
+def add_calls(message: dict[str, Any], said: SourceMessage) -> None:
     for made in expect(message.get("tool_calls") or [], list, "tool_calls"):
         if made.get("type") == "custom":
             said.unconverted.append(made)
@@ -83,8 +83,8 @@ def add_calls(message: dict[str, Any], said: Said) -> None:
         said.parts.append(call(None, function["name"], function.get("arguments")))
 
 
-def tool_result(id: Any, name: Any, output: Any) -> Said:
-    said = Said("tool")
+def tool_result(id: Any, name: Any, output: Any) -> SourceMessage:
+    said = SourceMessage("tool")
     value = content.items(output, said) if content.is_blocks(output) else output
     said.parts = [result(id, name, value)]
     return said

@@ -16,7 +16,7 @@ from pydantic_ai.messages import (
 
 from ..state.encoding import dumps
 from ..state.message import Role
-from .source_message import Said, time
+from .source_message import SourceMessage, time
 
 # The other kinds of part set up the agent that wrote them: its instructions, settings and tools.
 _ROLES: dict[str, Role] = {
@@ -32,7 +32,7 @@ def recognises(message: dict[str, Any]) -> bool:
     return "parts" in message and message.get("kind") in ("request", "response")
 
 
-def read(dump: dict[str, Any]) -> list[Said]:
+def read(dump: dict[str, Any]) -> list[SourceMessage]:
     try:
         [message] = ModelMessagesTypeAdapter.validate_json(dumps([dump]))
     except ValidationError as error:
@@ -42,16 +42,24 @@ def read(dump: dict[str, Any]) -> list[Said]:
     if isinstance(message, ModelResponse):
         # Pydantic AI would ask the provider to carry on with a response that is not complete.
         response = replace(message, metadata=None, state="complete")
-        return [Said("assistant", _portable(message), at=at, response=response, metadata=metadata)]
+        return [
+            SourceMessage(
+                "assistant", _portable(message), at=at, response=response, metadata=metadata
+            )
+        ]
     found = []
     for part, raw in zip(message.parts, dump["parts"], strict=True):
         if role := _ROLES.get(part.part_kind):
-            found.append(Said(role, [part], at=time(raw.get("timestamp")) or at, metadata=metadata))
+            found.append(
+                SourceMessage(role, [part], at=time(raw.get("timestamp")) or at, metadata=metadata)
+            )
         elif isinstance(part, CompactionPart) and part.content:
             text, marked = UserPromptPart(part.content), {**metadata, "summary": True}
-            found.append(Said("system", [text], at=at, metadata=marked, replaces_earlier=True))
+            found.append(
+                SourceMessage("system", [text], at=at, metadata=marked, replaces_earlier=True)
+            )
         else:
-            found.append(Said("system", unconverted=[raw]))
+            found.append(SourceMessage("system", unconverted=[raw]))
     return found
 
 

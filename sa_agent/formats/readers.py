@@ -13,7 +13,7 @@ from ..state.document import Document, reading
 from ..state.encoding import MAX_DEPTH, expect, too_deep
 from . import content, from_langchain, from_llmrb, from_openai, from_pydantic_ai, shapes
 from .assembly import assemble
-from .source_message import Said, time
+from .source_message import SourceMessage, time
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _read_llmrb(state: dict[str, Any], label: str, warnings: list[str]) -> Iterator[Said]:
+def _read_llmrb(state: dict[str, Any], label: str, warnings: list[str]) -> Iterator[SourceMessage]:
     if state["schema_version"] != from_llmrb.SCHEMA_VERSION:
         raise StateError(
             f"The saved state of {label} is llm.rb's, with schema_version "
@@ -65,7 +65,7 @@ def _read_llmrb(state: dict[str, Any], label: str, warnings: list[str]) -> Itera
             yield said
 
 
-def _read_list(data: Any, label: str, warnings: list[str]) -> Iterator[Said]:
+def _read_list(data: Any, label: str, warnings: list[str]) -> Iterator[SourceMessage]:
     if isinstance(data, dict) and "messages" in data:
         if "schema_version" in data:  # read as OpenAI's, llm.rb's calls would be lost
             raise _unrecognised(label)
@@ -110,7 +110,7 @@ def _is_message(item: Any) -> bool:
     )
 
 
-def _read(message: dict[str, Any]) -> list[Said]:
+def _read(message: dict[str, Any]) -> list[SourceMessage]:
     if from_pydantic_ai.recognises(message):
         return from_pydantic_ai.read(message)
     if from_langchain.recognises(message):

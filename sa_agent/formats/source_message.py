@@ -17,7 +17,7 @@ _MILLISECONDS_FROM = 10**11
 
 
 @dataclass(slots=True)
-class Said:
+class SourceMessage:
     role: Role
     #: Pydantic AI's parts. With none, this only carries ``unconverted`` to a message beside it.
     parts: list[Any] = field(default_factory=list)

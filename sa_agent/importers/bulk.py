@@ -11,14 +11,14 @@ from sqlalchemy import inspect
 from sqlalchemy.orm import Session
 
 from ..api import edits, snapshots
-from ..api.conversation import Operations
-from ..api.handles import place_of
+from ..api.conversation import Conversation
+from ..api.handles import backend_of
 from ..errors import Busy, ConfigError, InputError, StateError
 from ..orm import callers_work
 from ..state.document import Document
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 from . import sources
-from .source_conversation import Found
+from .source_conversation import SourceConversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class _Run:
         #: The rows that a dry run would have filled by now.
         self._filled: set[Hashable] = set()
 
-    def take(self, found: Found) -> None:
+    def take(self, found: SourceConversation) -> None:
         report = self.report
         if found.id in report.imported or found.id in report.skipped:
             name = f"{found.id} in {found.label.rstrip(',')}"
@@ -108,14 +108,14 @@ class _Run:
             row = self._row_for(id)
         if row is None:
             raise _Skip("row_for gave no row for it.")
-        place, state = place_of(row), inspect(row, raiseerr=False)
+        backend, state = backend_of(row), inspect(row, raiseerr=False)
         if state is None:
             raise InputError(f"row_for must return a row, not {type(row).__name__}.")
         has_key = None not in state.mapper.primary_key_from_instance(row)
         self._session.add(row)
         self._session.flush()
-        bridge = place.blocking_bridge("restore")
-        filling = _Filling(place, bridge)
+        bridge = backend.blocking_bridge("restore")
+        filling = _Filling(backend, bridge)
         with _skipping():
             label = bridge.run(filling.check_empty())
             if not self._dry_run:
@@ -161,24 +161,24 @@ def _skipping() -> Iterator[None]:
         raise _Skip(error) from error
 
 
-class _Filling(Operations):
+class _Filling(Conversation):
     """Unlike ``fork()``, this keeps the row's facts, and does not refill a cleared row."""
 
     async def check_empty(self) -> str:
         """Without the lease, so that a second run never waits on the rows now in use."""
         lease = self._lease()
         if await lease.read(lambda document: document.seq):
-            raise _taken(lease.home.label)
-        return lease.home.label
+            raise _taken(lease.repository.label)
+        return lease.repository.label
 
     async def fill(self, source: Document, *, joined: bool) -> None:
         lease = self._lease(False if joined else "auto")
 
-        def change(transcript: Transcript) -> None:
-            if transcript.document.seq:
-                raise _taken(lease.home.label)
-            facts = {**source.facts, **transcript.document.facts}
-            edits.replace_with(transcript, replace(source, facts=facts))
+        def change(state: TurnState) -> None:
+            if state.document.seq:
+                raise _taken(lease.repository.label)
+            facts = {**source.facts, **state.document.facts}
+            edits.replace_with(state, replace(source, facts=facts))
 
         await lease.edit(change)
         await self._embed(lease, source.seq)

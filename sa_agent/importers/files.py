@@ -17,7 +17,7 @@ from ..files import is_sqlite
 from ..formats import shapes
 from ..state.document import reading
 from ..state.encoding import MAX_DOCUMENT
-from .source_conversation import Found
+from .source_conversation import SourceConversation
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 #: How many lines are tried, to tell JSON Lines from one large value.
@@ -40,7 +40,7 @@ def listed(paths: Iterable[snapshots.StrPath]) -> list[Path]:
     return files
 
 
-def conversations(path: Path) -> Iterator[Found]:
+def conversations(path: Path) -> Iterator[SourceConversation]:
     label = snapshots.label_of(path)
     try:
         with open(path, "rb") as raw, reading(label):
@@ -53,12 +53,12 @@ def conversations(path: Path) -> Iterator[Found]:
                 yield from _in(file, path, label)
     except OSError as error:
         problem = InputError(f"Cannot import from {label}: {error.strerror}.")
-        yield Found.unreadable(str(path), problem)
+        yield SourceConversation.unreadable(str(path), problem)
     except (InputError, StateError) as error:
-        yield Found.unreadable(str(path), error)
+        yield SourceConversation.unreadable(str(path), error)
 
 
-def _in(file: TextIO, path: Path, label: str) -> Iterator[Found]:
+def _in(file: TextIO, path: Path, label: str) -> Iterator[SourceConversation]:
     value = _sample_line(file, label)
     file.seek(0)
     if shapes.is_row(value):
@@ -70,7 +70,7 @@ def _in(file: TextIO, path: Path, label: str) -> Iterator[Found]:
         found = shapes.split(snapshots.parse(snapshots.read_file(path, label), label))
         for number, (id, data) in enumerate(found, 1):
             name = path.stem if len(found) == 1 else f"{path.stem}:{number}"
-            yield Found(name if id is None else id, label, partial(_itself, data))
+            yield SourceConversation(name if id is None else id, label, partial(_itself, data))
 
 
 def _sample_line(file: TextIO, label: str) -> Any:
@@ -97,13 +97,13 @@ def _itself(data: Any) -> Any:
     return data
 
 
-def _line(file: TextIO, text: str, name: str, label: str) -> Found:
+def _line(file: TextIO, text: str, name: str, label: str) -> SourceConversation:
     try:
         data = snapshots.parse(_checked(file, text), label)
     except StateError as error:
-        return Found.unreadable(name, error)
+        return SourceConversation.unreadable(name, error)
     id = shapes.id_of(data)
-    return Found(name if id is None else id, label, partial(_itself, data))
+    return SourceConversation(name if id is None else id, label, partial(_itself, data))
 
 
 def _lines(file: TextIO, label: str) -> Iterator[tuple[int, int, str]]:
@@ -119,7 +119,7 @@ def _lines(file: TextIO, label: str) -> Iterator[tuple[int, int, str]]:
             yield number, place, text
 
 
-def _sessions(file: TextIO, label: str) -> Iterator[Found]:
+def _sessions(file: TextIO, label: str) -> Iterator[SourceConversation]:
     """Sessions are interleaved, so a first pass notes where each one's rows are. A line that it
     cannot read stops the file, since any of the conversations could be missing that message."""
     places: dict[str, list[int]] = {}
@@ -128,7 +128,7 @@ def _sessions(file: TextIO, label: str) -> Iterator[Found]:
             places.setdefault(shapes.session_of(shapes.parse(text)), []).append(place)
     for session, found in places.items():
         where = f"session {session[:200]!r} of {label}"
-        yield Found(session, where, partial(_rows, file, found, where))
+        yield SourceConversation(session, where, partial(_rows, file, found, where))
 
 
 def _rows(file: TextIO, places: list[int], label: str) -> list[Any]:

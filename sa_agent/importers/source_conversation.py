@@ -10,7 +10,7 @@ from ..errors import AgentError
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class SourceConversation:
     """One conversation. Its data is read only when asked for, and before the next is found."""
 
     id: str
@@ -18,7 +18,7 @@ class Found:
     load: Callable[[], Any]
 
     @classmethod
-    def unreadable(cls, id: str, error: AgentError) -> Found:
+    def unreadable(cls, id: str, error: AgentError) -> SourceConversation:
         def load() -> Any:
             raise error
 

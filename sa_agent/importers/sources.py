@@ -15,12 +15,14 @@ from sqlalchemy.util.concurrency import in_greenlet
 from ..api.snapshots import StrPath
 from ..errors import InputError
 from . import files, tables
-from .source_conversation import Found
+from .source_conversation import SourceConversation
 
 Source = Engine | AsyncEngine | URL | StrPath | Iterable[StrPath]
 
 
-def conversations(session: Session, source: Source, table: str | None) -> Generator[Found]:
+def conversations(
+    session: Session, source: Source, table: str | None
+) -> Generator[SourceConversation]:
     if isinstance(source, AsyncEngine):
         source = _usable(source.sync_engine)
     if isinstance(source, URL) or (isinstance(source, str) and "://" in source):

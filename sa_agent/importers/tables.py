@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError
 from ..errors import ConfigError, InputError, StateError
 from ..formats import shapes
 from ..state.encoding import MAX_DOCUMENT
-from .source_conversation import Found
+from .source_conversation import SourceConversation
 
 Connect = Callable[[], AbstractContextManager[Connection]]
 
@@ -36,7 +36,7 @@ def engine_for(url: str | URL) -> Engine:
     return engine
 
 
-def conversations(connect: Connect, name: str | None) -> Iterator[Found]:
+def conversations(connect: Connect, name: str | None) -> Iterator[SourceConversation]:
     """One pass over the ids, then reads by primary key: LangChain has no index on sessions,
     and a cursor left open would lock SQLite against the import's own writes."""
     with connect() as connection:
@@ -50,10 +50,10 @@ def conversations(connect: Connect, name: str | None) -> Iterator[Found]:
     for session, ids in sessions.items():
         if session is None:
             error = StateError(f"{len(ids):,} rows of {table.name} have no session_id.")
-            yield Found.unreadable(table.name, error)
+            yield SourceConversation.unreadable(table.name, error)
         else:
             label = f"session {session[:200]!r} of {table.name}"
-            yield Found(session, label, partial(_rows, connect, table, ids, label))
+            yield SourceConversation(session, label, partial(_rows, connect, table, ids, label))
 
 
 def _all(connect: Connect, query: Any) -> Sequence[Any]:

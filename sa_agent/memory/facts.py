@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.outbox import remembered
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..errors import InputError
 from ..state.document import Document
 from ..state.encoding import checked_json, checked_text, now
@@ -33,25 +33,25 @@ def checked_metadata(metadata: object) -> dict[str, Any]:
     return checked
 
 
-def live(home: Home, document: Document) -> dict[str, Fact]:
-    held = [*document.facts.values(), *(home.facts.all() if home.facts else ())]
+def live(repository: Repository, document: Document) -> dict[str, Fact]:
+    held = [*document.facts.values(), *(repository.facts.all() if repository.facts else ())]
     latest = {fact.key: fact for fact in sorted(held, key=lambda fact: fact.updated_at)}
     return {key: latest[key] for key in sorted(latest) if is_live(latest[key])}
 
 
-def remember(home: Home, document: Document, fact: Fact) -> None:
+def remember(repository: Repository, document: Document, fact: Fact) -> None:
     document.facts = {key: held for key, held in document.facts.items() if is_live(held)}
     earlier = document.facts.pop(fact.key, None)
     if earlier:
         fact = replace(fact, created_at=earlier.created_at)
-    document.happenings.append(remembered(fact))
-    if not (home.facts and home.facts.put(fact)):
+    document.log_items.append(remembered(fact))
+    if not (repository.facts and repository.facts.put(fact)):
         document.facts[fact.key] = fact
 
 
-def forget(home: Home, document: Document, key: str) -> bool:
+def forget(repository: Repository, document: Document, key: str) -> bool:
     own = document.facts.pop(key, None)
-    shared = bool(home.facts and home.facts.remove(key))
+    shared = bool(repository.facts and repository.facts.remove(key))
     if shared or own:
         document.log("context", "forget", key, key=key)
     return shared or (own is not None and is_live(own))

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..config import Recall
 from ..core.lease import Lease, log
 from ..errors import ConfigError
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 from . import embedders
 from .search import Hit, Index, Search
 
@@ -27,14 +27,18 @@ class Recaller:
 
     @property
     def _index(self) -> Index:
-        home = self._lease.home
-        if home.index is None:
-            raise ConfigError(f"{home.label} has no index to search until it is in a session.")
-        return home.index
+        repository = self._lease.repository
+        if repository.index is None:
+            raise ConfigError(
+                f"{repository.label} has no index to search until it is in a session."
+            )
+        return repository.index
 
     async def _with_index(self, work: Callable[[Index], T], *, write: bool = False) -> T:
-        home, index = self._lease.home, self._index
-        return await self._lease.call(lambda: home.transaction(lambda: work(index), write=write))
+        repository, index = self._lease.repository, self._index
+        return await self._lease.with_retries(
+            lambda: repository.transaction(lambda: work(index), write=write)
+        )
 
     async def search(self, search: Search, *, strict: bool = False) -> list[Hit]:
         """With ``strict``, an embedder that is set up wrongly raises. Else words alone are used."""
@@ -53,11 +57,11 @@ class Recaller:
 
     async def catch_up(self, added: int = 0) -> None:
         """Embed what was just written. It is safely stored already, so this never raises."""
-        if self._recall.embedder is not None and self._lease.home.index is not None:
+        if self._recall.embedder is not None and self._lease.repository.index is not None:
             try:
                 await self._embed(dimensions=None, latest=added + _CATCH_UP)
             except Exception:
-                label = self._lease.home.label
+                label = self._lease.repository.label
                 advice = "A later turn, or `sa-agent reindex`, will embed them."
                 log.warning("Some texts of %s have no vector. %s", label, advice, exc_info=True)
 
@@ -93,8 +97,8 @@ class Recaller:
         return done
 
 
-def _move_inline_messages(transcript: Transcript) -> int:
+def _move_inline_messages(state: TurnState) -> int:
     """Messages that no migration has moved to the table are moved, and indexed, by any save."""
-    document = transcript.document
+    document = state.document
     document.dropped += [(0, 0)] if document.messages else []  # no message, but a reason to save
     return len(document.messages)

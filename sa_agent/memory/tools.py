@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_ai import ModelRetry
 
-from ..api.handles import place_of
+from ..api.handles import backend_of
 from ..api.memory_operations import MemoryOperations
 from ..config import AgentConfig
 from ..core.spec import facts_of
@@ -27,7 +27,7 @@ def memory_tools(config: AgentConfig[Any]) -> list[Callable[..., Any]]:
 
 
 def _operations(context: ToolContext) -> MemoryOperations:
-    return MemoryOperations(place_of(context.row), current.get().bridge)
+    return MemoryOperations(backend_of(context.row), current.get().bridge)
 
 
 async def remember(
@@ -39,7 +39,7 @@ async def remember(
         key: A short name, such as "preferred_currency".
         value: What to keep.
     """
-    facts = facts_of(place_of(context.row).spec.config)
+    facts = facts_of(backend_of(context.row).spec.config)
     try:
         value = checked_json(value, "The value")
         if facts and facts.tokens and not prompts.fits(clean_text(key), value, facts.tokens):

@@ -17,7 +17,7 @@ from sqlalchemy.dialects import postgresql
 
 from ..memory.sql.tables import owner_column
 from ..orm.schema import AgentSchema
-from .ops import Steps, Templated
+from .ops import OperationGroup, Templated
 
 POSTGRESQL: Dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
 
@@ -32,7 +32,7 @@ def subject_of(schema: AgentSchema) -> str:
     return f"{schema.table.fullname}.{schema.data.name}"
 
 
-def note(schema: AgentSchema) -> Steps:
+def note(schema: AgentSchema) -> OperationGroup:
     facts = [kind_of(schema.data, POSTGRESQL)]
     if schema.gin_index is not None:
         facts.append(str(schema.gin_index.name))
@@ -43,7 +43,7 @@ def note(schema: AgentSchema) -> Steps:
     if schema.passages and (vectors := schema.passages.tables.vectors) is not None:
         sizes = " ".join(map(str, schema.passages.tables.indexed_sizes))
         facts.append(f"{vectors.name} (HNSW for {sizes or 'none'})")
-    return Steps([Templated("note", subject_of(schema), facts=facts)], undo=[])
+    return OperationGroup([Templated("note", subject_of(schema), facts=facts)], undo=[])
 
 
 def last_noted(script: ScriptDirectory | None, schema: AgentSchema) -> list[str] | None:

@@ -8,15 +8,15 @@ from typing import Any
 from alembic.operations.ops import MigrateOperation, OpContainer
 
 
-class Steps(OpContainer):
+class OperationGroup(OpContainer):
     """Operations whose way back is spelled out, since it is not their mirror image."""
 
     def __init__(self, ops: Sequence[MigrateOperation], undo: Sequence[MigrateOperation]) -> None:
         super().__init__(ops)
         self.undo = list(undo)
 
-    def reverse(self) -> Steps:
-        return Steps(self.undo, self.ops)
+    def reverse(self) -> OperationGroup:
+        return OperationGroup(self.undo, self.ops)
 
 
 class OnDialect(OpContainer):
@@ -38,7 +38,7 @@ class KeepingIds(OpContainer):
 
 
 class Templated(MigrateOperation):
-    """The code in ``migrations_templates/operations/<name>.py.mako``. It goes inside `Steps`."""
+    """The code in ``migrations_templates/operations/<name>.py.mako``, within a group."""
 
     def __init__(self, name: str, subject: str, /, **values: Any) -> None:
         self.name = name

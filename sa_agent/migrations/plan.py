@@ -12,7 +12,7 @@ from sqlalchemy import Column, MetaData, Table
 
 from ..orm.schema import AgentSchema
 from .notes import last_noted, subject_of
-from .ops import Steps
+from .ops import OperationGroup
 
 if TYPE_CHECKING:
     from sqlalchemy.engine.interfaces import ReflectedColumn
@@ -103,8 +103,8 @@ class Plan(Findings):
 
     def lead_with(self, up: list[MigrateOperation], down: list[MigrateOperation]) -> None:
         """Put operations at the start of ``upgrade()`` and at the start of ``downgrade()``."""
-        self.ops.insert(0, Steps(up, undo=[]))
-        self.ops.append(Steps([], undo=down))
+        self.ops.insert(0, OperationGroup(up, undo=[]))
+        self.ops.append(OperationGroup([], undo=down))
 
     def place_steps(self) -> None:
         """After the table is made, and before the app's changes, which may use our columns."""
@@ -115,6 +115,6 @@ class Plan(Findings):
                 return
         # Ahead of what must come first on the way down.
         at = len(self.ops)
-        while at and isinstance(last := self.ops[at - 1], Steps) and last.undo:
+        while at and isinstance(last := self.ops[at - 1], OperationGroup) and last.undo:
             at -= 1
         self.ops[at:at] = self.steps

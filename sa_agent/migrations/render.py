@@ -16,12 +16,12 @@ from sqlalchemy.types import TypeEngine
 from ..sql.types import MYSQL, Embedding, UtcDateTime
 from .conversations import history_name
 from .memory.search_indexes import FACTS, PASSAGES
-from .ops import KeepingIds, OnDialect, Steps, Templated
+from .ops import KeepingIds, OnDialect, OperationGroup, Templated
 from .templates import fill
 
 
-@renderers.dispatch_for(Steps)
-def _steps(context: AutogenContext, steps: Steps) -> list[str]:
+@renderers.dispatch_for(OperationGroup)
+def _steps(context: AutogenContext, steps: OperationGroup) -> list[str]:
     return [line for op in steps.ops for line in render_op(context, op)]
 
 

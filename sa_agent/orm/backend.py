@@ -17,21 +17,21 @@ from sqlalchemy.util.concurrency import in_greenlet
 
 from ..config import Commit
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge, Work
-from ..core.in_memory import MemoryHome, Slot
-from ..core.protocols import Home
+from ..core.in_memory import DocumentCell, InMemoryRepository
+from ..core.protocols import Repository
 from ..errors import ConfigError, StateError
 from ..events import Event
 from .binding import Binding, binding_of
-from .repository import RowHome
+from .repository import RowRepository
 
 T = TypeVar("T")
 
 _LOCK = "sa_agent.lock"
 
-_slots: WeakKeyDictionary[InstanceState[Any], _Attribute] = WeakKeyDictionary()
+_cells: WeakKeyDictionary[InstanceState[Any], _Attribute] = WeakKeyDictionary()
 
 
-class RowPlace:
+class RowBackend:
     def __init__(self, row: Any) -> None:
         self._binding = binding_of(type(row))
         self._state: InstanceState[Any] = inspect(row)
@@ -39,15 +39,15 @@ class RowPlace:
         self.spec = self._binding.spec
         self.row = row
 
-    def home(self, commit: Commit) -> Home:
+    def repository(self, commit: Commit) -> Repository:
         session = self._session()
         if session is not None:
             wait_for = await_only if self._is_async(session) else None
-            return RowHome(self._binding, self.row, session, commit, wait_for)
-        slot = _slots.setdefault(self._state, _Attribute(self._binding, self.row))
-        home = MemoryHome(slot, self._binding.label(self._state))
-        home.wait_for = await_only if self._awaited else None
-        return home
+            return RowRepository(self._binding, self.row, session, commit, wait_for)
+        cell = _cells.setdefault(self._state, _Attribute(self._binding, self.row))
+        repository = InMemoryRepository(cell, self._binding.label(self._state))
+        repository.wait_for = await_only if self._awaited else None
+        return repository
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         session, self._awaited = self._session(), False
@@ -96,7 +96,7 @@ class RowPlace:
         return session
 
 
-class _Attribute(Slot):
+class _Attribute(DocumentCell):
     """A new row's data attribute, which its INSERT will write like any other."""
 
     def __init__(self, binding: Binding, row: Any) -> None:

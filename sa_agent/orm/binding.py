@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Select
 from sqlalchemy.orm import InstanceState, Mapper
 
-from ..core.outbox import Source
+from ..core.outbox import ConversationId
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..sql.tables import Key, key_parameters
@@ -77,10 +77,12 @@ class Binding:
         translation = connection.get_execution_options().get("schema_translate_map") or {}
         return translation.get(self.schema.table.schema)
 
-    def source(self, key: Key, tenant: str | None, owner: Any) -> Source:
+    def source(self, key: Key, tenant: str | None, owner: Any) -> ConversationId:
         parts = [str(value) for value in key.values()]
         conversation = parts[0] if len(parts) == 1 else dumps(parts)
-        return Source(self.agent_name(tenant), conversation, None if owner is None else str(owner))
+        return ConversationId(
+            self.agent_name(tenant), conversation, None if owner is None else str(owner)
+        )
 
     def agent_name(self, tenant: str | None) -> str:
         return self.spec.name if tenant is None else f"{tenant}.{self.spec.name}"

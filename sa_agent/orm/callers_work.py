@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
-from ..sql.dialects import database_for
+from ..sql.dialects import support_for
 
 _WRITES = "sa_agent.writes"
 _READ = re.compile(r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
@@ -87,7 +87,7 @@ def _has_work(transaction: SessionTransaction, connection: Connection, writes: i
     if connection.in_nested_transaction() or not transaction._connections[connection][2]:
         return False  # the database would report the writes of the transaction around the session
     dialect = connection.dialect.name
-    return dialect in ("postgresql", "sqlite") and database_for(dialect).has_written(connection)
+    return dialect in ("postgresql", "sqlite") and support_for(dialect).has_written(connection)
 
 
 def translation_of(bind: Connection | Engine) -> Any:

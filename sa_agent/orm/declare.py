@@ -15,11 +15,11 @@ from sqlalchemy import event
 from sqlalchemy.orm import Mapper
 
 from ..api.handles import Handle
-from ..api.speaker import Speaker
+from ..api.speaker import AskMixin
 from ..config import AgentConfig, given_options
 from ..core.spec import Spec
 from ..errors import ConfigError
-from .backend import RowPlace
+from .backend import RowBackend
 from .binding import ATTRIBUTE, Binding
 from .listeners import guard
 from .queries import ModelQueries
@@ -38,10 +38,10 @@ class Accessor:
     @overload
     def __get__(self, row: object, cls: Any) -> Handle: ...
     def __get__(self, row: object, cls: Any) -> ModelQueries | Handle:
-        return ModelQueries(cls) if row is None else Handle(RowPlace(row))
+        return ModelQueries(cls) if row is None else Handle(RowBackend(row))
 
 
-class AgentMixin(Speaker):
+class AgentMixin(AskMixin):
     """The spelling that type checkers can see::
 
     class Ticket(AgentMixin, Base):
@@ -91,16 +91,16 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
         schema = add_schema(mapper, config)
     binding = Binding(mapper, Spec(cls, config), schema)
     added: dict[str, Any] = {
-        name: vars(Speaker)[name] for name in _METHODS if not hasattr(cls, name)
+        name: vars(AskMixin)[name] for name in _METHODS if not hasattr(cls, name)
     }
-    added |= {config.accessor: Accessor(), ATTRIBUTE: binding, "__agent_place__": _place}
+    added |= {config.accessor: Accessor(), ATTRIBUTE: binding, "__agent_backend__": _backend}
     for name, value in added.items():
         type.__setattr__(cls, name, value)  # past the metaclass, which would map or refuse them
     guard(binding)
 
 
-def _place(row: Any) -> RowPlace:
-    return RowPlace(row)
+def _backend(row: Any) -> RowBackend:
+    return RowBackend(row)
 
 
 def _inherited_config(cls: type) -> AgentConfig[Any]:

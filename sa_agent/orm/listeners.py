@@ -19,9 +19,9 @@ from ..formats import open_column
 from ..memory.sql.tables import stands_alone
 from ..sql.tables import by_key
 from ..state.encoding import dumps
-from . import transaction_end
 from .binding import ATTRIBUTE, Binding, binding_of
 from .schema import AgentSchema
+from .transaction_end import on_transaction_end
 
 _MISSING = re.compile(
     "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
@@ -78,7 +78,7 @@ def _note_first_data(mapper: Mapper[Any], connection: Connection, row: Any) -> N
         source = binding.source(binding.key_of(state), binding.tenant(connection), owner)
         document = open_column(data, binding.label(state))
         records = records_of(source, document.messages, map(remembered, document.facts.values()), 0)
-        transaction_end.expect(state.session, committed=lambda: storage._write(records))
+        on_transaction_end(state.session, committed=lambda: storage._write(records))
 
 
 def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
@@ -87,7 +87,7 @@ def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) ->
     if storage := binding.spec.config.storage:
         source = binding.source(binding.key_of(state), binding.tenant(connection), None)
         where = source.agent, source.conversation, None
-        transaction_end.expect(state.session, committed=lambda: storage._erase(*where))
+        on_transaction_end(state.session, committed=lambda: storage._erase(*where))
 
 
 @event.listens_for(Session, "persistent_to_transient")
@@ -150,7 +150,7 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
             if config.storage and (key.ondelete or "").upper() == "CASCADE":
                 agent = binding.agent_name(binding.tenant(connection))
                 erase = partial(config.storage._erase, agent, None, str(owner))
-                transaction_end.expect(inspect(deleted).session, committed=erase)
+                on_transaction_end(inspect(deleted).session, committed=erase)
 
 
 def lacks_schema(error: DBAPIError, schema: AgentSchema) -> bool:

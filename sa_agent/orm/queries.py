@@ -25,7 +25,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from ..api.handles import Handle, place_of
+from ..api.handles import Handle, backend_of
 from ..config import Commit
 from ..errors import ConfigError, InputError
 from ..memory.sql.facts import erase_shared
@@ -180,7 +180,7 @@ class ModelQueries:
         rows = select(self._cls, *key).where(*self._has_conversation(owner)).order_by(*key)
         batch = session.execute(rows.limit(_BATCH)).unique().all()
         while batch:
-            yield from (Handle(place_of(found[0])) for found in batch)
+            yield from (Handle(backend_of(found[0])) for found in batch)
             following = rows.where(tuple_(*key) > tuple(batch[-1][1:])).limit(_BATCH)
             batch = session.execute(following).unique().all() if len(batch) == _BATCH else []
 

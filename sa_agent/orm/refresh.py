@@ -18,7 +18,7 @@ from .schema import schemas_of
 _BATCH = 500
 
 
-class Loaded:
+class LoadedAttributes:
     """Which attributes of which objects are loaded now. Of ``row``, all its usual columns."""
 
     def __init__(self, session: Session, objects: Iterable[Any], row: Any) -> None:

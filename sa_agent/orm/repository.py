@@ -18,24 +18,25 @@ from sqlalchemy.orm.attributes import set_committed_value
 from sqlalchemy.orm.exc import ObjectDeletedError
 
 from ..config import Commit
-from ..core.outbox import Source
+from ..core.outbox import ConversationId
 from ..errors import Busy, ConfigError, LeaseLost, StateError
 from ..memory.sql.facts import Owner, OwnersFacts
 from ..memory.sql.search import RowIndex
-from ..sql.dialects import Claim, Gone, WouldBlockHolder
+from ..sql.dialects import LockAttempt, RowMissing, WouldBlockHolder
 from ..state.document import Document
 from ..state.encoding import now
 from ..state.entry import Entry
 from ..state.query import Query
-from . import callers_work, transaction_end
+from . import callers_work
 from .binding import Binding
 from .listeners import lacks_schema
 from .shelf import Shelf
-from .transactions import Units
+from .transaction_end import on_transaction_end
+from .transactions import Transactions
 
 T = TypeVar("T")
 
-_HOMES = "sa_agent.homes"
+_REPOSITORIES = "sa_agent.homes"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Fence:
     lease: datetime | None
 
 
-class RowHome:
+class RowRepository:
     def __init__(
         self,
         binding: Binding,
@@ -61,9 +62,9 @@ class RowHome:
         self._binding = binding
         self._row = row
         self._state = inspect(row)
-        self._units = Units(session, binding.mapper, row, commit)
+        self._transactions = Transactions(session, binding.mapper, row, commit)
         self._key: dict[str, Any] = {}
-        self._shelf = Shelf(binding.schema, self._units)
+        self._shelf = Shelf(binding.schema, self._transactions)
         self._fence = _Fence(0, None)
         #: The database's time at the claim, and this process's clock then.
         self._clocks = (now(), time.monotonic())
@@ -72,17 +73,17 @@ class RowHome:
 
     @cached_property
     def _owner(self) -> Owner:
-        return Owner(self._binding, self._units, lambda: self._key)
+        return Owner(self._binding, self._transactions, lambda: self._key)
 
     @cached_property
     def facts(self) -> OwnersFacts | None:
         table = self._binding.schema.facts
-        return None if table is None else OwnersFacts(table, self._owner, self._units)
+        return None if table is None else OwnersFacts(table, self._owner, self._transactions)
 
     @cached_property
     def index(self) -> RowIndex | None:
         passages = self._binding.schema.passages
-        return RowIndex(passages, self._owner, self._units) if passages else None
+        return RowIndex(passages, self._owner, self._transactions) if passages else None
 
     @property
     def label(self) -> str:
@@ -95,7 +96,7 @@ class RowHome:
 
     @property
     def identity(self) -> Hashable:
-        return self._units.bind.engine.pool, self.address
+        return self._transactions.bind.engine.pool, self.address
 
     def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
         def located() -> T:
@@ -105,14 +106,16 @@ class RowHome:
 
         before = self._fence, self.holding
         try:
-            was_own = self.holding and not self._units.joined
-            result = self._units.run(located, write=write, label=self.label)
-            if was_own and write and self._units.joined:
-                transaction_end.expect(self._units.session, undone=partial(self._free, before[0]))
+            was_own = self.holding and not self._transactions.joined
+            result = self._transactions.run(located, write=write, label=self.label)
+            if was_own and write and self._transactions.joined:
+                on_transaction_end(
+                    self._transactions.session, undone=partial(self._free, before[0])
+                )
             return result
         except BaseException as error:
             self._fence, self.holding = before
-            if isinstance(error, Gone | ObjectDeletedError):
+            if isinstance(error, RowMissing | ObjectDeletedError):
                 raise StateError(f"{self.label} is no longer in the database.") from None
             if isinstance(error, DBAPIError) and lacks_schema(error, self._binding.schema):
                 raise ConfigError(self._binding.migration_advice) from error
@@ -120,7 +123,7 @@ class RowHome:
 
     def _free(self, fence: _Fence) -> None:
         """The turn joined the caller's work midway, so the rollback left its first lease behind."""
-        if isinstance(bind := self._units.bind, Engine):
+        if isinstance(bind := self._transactions.bind, Engine):
             had = {"had_revision": fence.revision, "had_lease": fence.lease}
             new = {"new_revision": fence.revision, "new_lease": None}
             with suppress(DBAPIError), bind.begin() as connection:  # else it ends by itself
@@ -128,26 +131,30 @@ class RowHome:
 
     def _locate(self) -> None:
         if self._state.pending:
-            self._units.session.flush()
+            self._transactions.session.flush()
         self._key = self._binding.key_of(self._state)
-        self._tenant = self._binding.tenant(self._units.connection())
+        self._tenant = self._binding.tenant(self._transactions.connection())
 
     def after_commit(self, action: Callable[[], object]) -> None:
-        transaction_end.expect(self._units.session, committed=action)
+        on_transaction_end(self._transactions.session, committed=action)
 
-    def source(self) -> Source:
+    def source(self) -> ConversationId:
         return self._binding.source(self._key, self._tenant, self._owner.value())
 
     def can_retry(self, error: Exception) -> bool:
-        return self._units.can_retry(error)
+        return self._transactions.can_retry(error)
 
     def is_contention(self, error: Exception) -> bool:
-        return self._units.is_contention(error)
+        return self._transactions.is_contention(error)
 
     def load(self) -> Document:
-        found = self._units.connection().execute(self._binding.statements.load, self._key).first()
+        found = (
+            self._transactions.connection()
+            .execute(self._binding.statements.load, self._key)
+            .first()
+        )
         if found is None:
-            raise Gone
+            raise RowMissing
         return self._shelf.open(found.text, self.label)
 
     def select(self, document: Document, query: Query) -> list[Entry]:
@@ -157,28 +164,31 @@ class RowHome:
         return self._shelf.count(self._key, document, query)
 
     def claim(self, *, read: bool = True) -> Document | None:
-        units, binding = self._units, self._binding
-        units.forget_snapshot()
-        connection = units.connection()
-        if units.database.autocommits(connection):
+        transactions, binding = self._transactions, self._binding
+        transactions.forget_snapshot()
+        connection = transactions.connection()
+        if transactions.dialect.autocommits(connection):
             raise ConfigError(
                 f"{self.label} is on an AUTOCOMMIT connection, where a tool's writes could not "
                 "commit together with its result. Use an engine with transactions."
             )
-        homes = units.session.info.setdefault(_HOMES, WeakSet())
-        homes.add(self)
-        attempt = Claim(
+        repositories = transactions.session.info.setdefault(_REPOSITORIES, WeakSet())
+        repositories.add(self)
+        attempt = LockAttempt(
             connection,
             binding.statements,
             binding.claim,
             binding.locking_claim,
             self._key,
-            units.joined,
-            lambda: callers_work.has_run_writes(units.session),
-            lambda: any(home.holding and home.identity == self.identity for home in homes),
+            transactions.joined,
+            lambda: callers_work.has_run_writes(transactions.session),
+            lambda: any(
+                repository.holding and repository.identity == self.identity
+                for repository in repositories
+            ),
         )
         try:
-            row = self._claimed = units.database.lock(attempt)
+            row = self._claimed = transactions.dialect.lock(attempt)
         except WouldBlockHolder:
             raise Busy(
                 f"{self.label} is busy with another turn, which your open transaction would "
@@ -190,25 +200,27 @@ class RowHome:
         self._clocks = (row.now, time.monotonic())
         if row.lease is not None:  # a dead worker's, and this claim may have nothing to save
             self._writer(False, step=0)(binding.statements.move_lease, {})
-        if units.joined:  # only now, so that the caller's changes do not block the last holder
-            units.session.flush()
+        if (
+            transactions.joined
+        ):  # only now, so that the caller's changes do not block the last holder
+            transactions.session.flush()
             self._locate()
         return self._shelf.open(row.text, self.label) if read else Document()
 
     def save(self, document: Document, *, hold: bool) -> None:
-        units, binding = self._units, self._binding
-        if units.joined:
-            units.session.flush()
+        transactions, binding = self._transactions, self._binding
+        if transactions.joined:
+            transactions.session.flush()
         stored, text = self._shelf.save(
             self._key, document, self.label, binding.statements, self._writer(hold, step=1)
         )
         value = stored if binding.schema.holds_json else text
         set_committed_value(self._row, binding.schema.attributes[0], value)
-        if not hold and binding.statements.on_update and self._row in units.session:
+        if not hold and binding.statements.on_update and self._row in transactions.session:
             names = [
                 binding.mapper.get_property_by_column(c).key for c in binding.statements.on_update
             ]
-            units.session.refresh(self._row, names)
+            transactions.session.refresh(self._row, names)
 
     def renew(self) -> None:
         self._writer(True, step=0)(self._binding.statements.move_lease, {})
@@ -216,14 +228,14 @@ class RowHome:
     def release(self) -> None:
         try:
             self._writer(False, step=0)(self._binding.statements.move_lease, {})
-        except (LeaseLost, Gone):
+        except (LeaseLost, RowMissing):
             self.holding = False
 
     def _writer(self, hold: bool, step: int) -> Callable[[Executable, dict[str, Any]], None]:
         """Runs a statement that takes effect only if the row is still ours."""
 
         def write(statement: Executable, values: dict[str, Any]) -> None:
-            connection, had = self._units.connection(), self._fence
+            connection, had = self._transactions.connection(), self._fence
             lease = self._expiry() if hold else None
             # cancel() negates the revision, and that is no reason to stop saving.
             for revision in dict.fromkeys((had.revision, -abs(had.revision))):
@@ -245,14 +257,14 @@ class RowHome:
         return at + timedelta(seconds=time.monotonic() - then + self._binding.spec.config.lease)
 
     def _moved(self, fence: _Fence) -> None:
-        self._fence, self.holding, self._units.wrote = fence, fence.lease is not None, True
+        self._fence, self.holding, self._transactions.wrote = fence, fence.lease is not None, True
         _, revision, lease = self._binding.schema.attributes
         set_committed_value(self._row, revision, fence.revision)
         set_committed_value(self._row, lease, fence.lease)
 
     def _lost(self, connection: Connection) -> None:
         if connection.execute(self._binding.statements.peek, self._key).first() is None:
-            raise Gone
+            raise RowMissing
         raise LeaseLost(
             f"{self.label} was taken over or changed while this turn ran, so its last step was "
             "not saved. The steps before it are kept."
@@ -260,12 +272,14 @@ class RowHome:
 
     def request_cancel(self) -> bool:
         statement = self._binding.statements.request_cancel
-        self._units.wrote = self._units.connection().execute(statement, self._key).rowcount > 0
-        return self._units.wrote
+        self._transactions.wrote = (
+            self._transactions.connection().execute(statement, self._key).rowcount > 0
+        )
+        return self._transactions.wrote
 
     def refresh(self, *, everything: bool) -> None:
         if not self._claim_shows_row_is_fresh(everything):
-            self._units.refresh(everything=everything)
+            self._transactions.refresh(everything=everything)
 
     def _claim_shows_row_is_fresh(self, everything: bool) -> bool:
         columns, loaded = self._binding.usual_columns, self._state.dict
@@ -274,15 +288,15 @@ class RowHome:
         if everything:
             mapped = loaded.keys() & self._binding.mapper.attrs.keys()
             others = mapped - {*columns, *self._binding.schema.attributes}
-            if others or len(self._units.session.identity_map) > 1:
+            if others or len(self._transactions.session.identity_map) > 1:
                 return False
         stored = zip(columns, self._claimed[-len(columns) :], strict=True)
         return all(name in loaded and (loaded[name] == value) is True for name, value in stored)
 
-    def attempt(self, tool: Callable[[], T]) -> T | Exception:
+    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
         # Writing first fences and locks the row, and opens SQLite's transaction.
         self.renew()
-        return self._units.attempt(tool, self.label)
+        return self._transactions.run_tool(tool, self.label)
 
     def leave_session(self) -> None:
-        self._units.leave_session()
+        self._transactions.leave_session()

@@ -19,7 +19,7 @@ from ..state.entry import Entry
 from ..state.query import Query
 from .schema import AgentSchema
 from .statements import Statements
-from .transactions import Units
+from .transactions import Transactions
 
 log = logging.getLogger("sa_agent")
 
@@ -30,10 +30,10 @@ _advised: WeakSet[AgentSchema] = WeakSet()
 
 
 class Shelf:
-    def __init__(self, schema: AgentSchema, units: Units) -> None:
+    def __init__(self, schema: AgentSchema, transactions: Transactions) -> None:
         self._schema = schema
         self._history = schema.history
-        self._units = units
+        self._transactions = transactions
 
     def open(self, text: str | None, label: str) -> Document:
         document = open_column(text, label)
@@ -59,7 +59,7 @@ class Shelf:
             statement, key = self._history.window, {**key, **bounds, "most": stored.limit}
         else:
             statement = self._history.statement(stored, document.dropped)
-        result = self._units.connection().execute(self._units.fresh(statement), key)
+        result = self._transactions.connection().execute(self._transactions.fresh(statement), key)
         names = list(result.keys())
         rows = [dict(zip(names, row, strict=True)) for row in result.all()]
         with reading(label):
@@ -69,7 +69,7 @@ class Shelf:
     def count(self, key: Key, document: Document, query: Query) -> int:
         found = len(query.apply(document.messages))
         if self._history and document.in_table:
-            found += self._history.count(self._units.connection(), key, query)
+            found += self._history.count(self._transactions.connection(), key, query)
         return found
 
     def save(
@@ -81,7 +81,7 @@ class Shelf:
         write: Callable[[Executable, dict[str, Any]], None],
     ) -> tuple[dict[str, Any], str]:
         """Write the document through ``write``, and return it as data and as text."""
-        history, connection = self._history, self._units.connection()
+        history, connection = self._history, self._transactions.connection()
         spans: list[tuple[int, int] | None] = [*document.dropped] if document.in_table else [None]
         rows = [history.to_row(key, entry) for entry in document.messages] if history else []
         entries, notes = document.messages, document.notes
@@ -113,7 +113,7 @@ class Shelf:
             texts = [value for value in row if isinstance(value, str)]
             if sum(map(len, texts)) < LARGE // 8:
                 continue
-            limit = self._units.database.statement_limit(self._units.connection())
+            limit = self._transactions.dialect.statement_limit(self._transactions.connection())
             if limit is None:
                 return
             size = sum(len(t.encode()) + sum(map(t.count, "\"'\\\n\r")) for t in texts) + 4096

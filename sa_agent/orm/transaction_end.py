@@ -22,7 +22,7 @@ class _Expected:
     undone: Callable[[], object] | None
 
 
-def expect(
+def on_transaction_end(
     session: Session,
     *,
     lost: str | None = None,

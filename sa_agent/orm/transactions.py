@@ -12,22 +12,23 @@ from sqlalchemy.orm import Mapper, Session
 
 from ..config import Commit
 from ..errors import AgentError, ConfigError
-from ..sql.dialects import database_for
-from . import callers_work, transaction_end
-from .refresh import Loaded
+from ..sql.dialects import support_for
+from . import callers_work
+from .refresh import LoadedAttributes
+from .transaction_end import on_transaction_end
 
 T = TypeVar("T")
 
 _IN_TOOL = "sa_agent.in_tool"
 
 
-class Units:
+class Transactions:
     """The transactions of one operation on one row."""
 
     def __init__(self, session: Session, mapper: Mapper[Any], row: Any, commit: Commit) -> None:
         self.session = session
         self.bind = session.get_bind(mapper=mapper)
-        self.database = database_for(self.bind.dialect.name)
+        self.dialect = support_for(self.bind.dialect.name)
         self.joined = False
         #: Whether the running unit has changed anything.
         self.wrote = False
@@ -40,7 +41,7 @@ class Units:
     @property
     def must_lock_to_read(self) -> bool:
         """Whether plain reads could come from a snapshot older than the claim."""
-        return self._writing and self.joined and self.database.reads_lag_locks
+        return self._writing and self.joined and self.dialect.reads_lag_locks
 
     def fresh(self, query: Select[Any]) -> Select[Any]:
         return query.with_for_update(read=True) if self.must_lock_to_read else query
@@ -63,7 +64,7 @@ class Units:
         if self.joined:
             result = work()
             if self.wrote:
-                transaction_end.expect(session, lost=f"What {label} just did")
+                on_transaction_end(session, lost=f"What {label} just did")
             return result
         try:
             result = work()
@@ -97,7 +98,7 @@ class Units:
                 # A rollback would expire the caller's objects, and end an outer test transaction.
                 with suppress(SQLAlchemyError):
                     return callers_work.commit_without_expiring(session)
-            loaded = Loaded(session, session.identity_map.values(), self._row)
+            loaded = LoadedAttributes(session, session.identity_map.values(), self._row)
             session.rollback()
             try:
                 loaded.restore()
@@ -108,25 +109,27 @@ class Units:
 
     def forget_snapshot(self) -> None:
         """End the read-only transaction that the caller's earlier queries began."""
-        if not self.joined and self.database.reads_lag_locks and self.session.autobegin:
+        if not self.joined and self.dialect.reads_lag_locks and self.session.autobegin:
             callers_work.commit_without_expiring(self.session)
 
     def is_contention(self, error: Exception) -> bool:
-        return isinstance(error, DBAPIError) and self.database.is_contention(error.orig)
+        return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
 
     def can_retry(self, error: Exception) -> bool:
         dropped = isinstance(error, DBAPIError) and error.connection_invalidated
         return not self.joined and (dropped or self.is_contention(error))
 
-    def refresh(self, *, everything: bool) -> Loaded:
+    def refresh(self, *, everything: bool) -> LoadedAttributes:
         session = self.session
         session.flush()
-        loaded = Loaded(session, session.identity_map.values() if everything else (), self._row)
+        loaded = LoadedAttributes(
+            session, session.identity_map.values() if everything else (), self._row
+        )
         loaded.expire()
         loaded.restore(lock=self.must_lock_to_read)
         return loaded
 
-    def attempt(self, tool: Callable[[], T], label: str) -> T | Exception:
+    def run_tool(self, tool: Callable[[], T], label: str) -> T | Exception:
         session = self.session
         loaded = self.refresh(everything=True)
         savepoint = session.begin_nested()

@@ -17,7 +17,7 @@ from .tables import Key
 from .types import MYSQL
 
 
-class Gone(AgentError):
+class RowMissing(AgentError):
     """The row is not in the database."""
 
 
@@ -26,7 +26,7 @@ class WouldBlockHolder(Exception):
 
 
 @dataclass
-class Claim:
+class LockAttempt:
     """One try at locking a row whose lease is free."""
 
     connection: Connection
@@ -43,17 +43,17 @@ class Claim:
     def is_free(self) -> bool:
         found = self.connection.execute(self.statements.peek, self.key).first()
         if found is None:
-            raise Gone
+            raise RowMissing
         return bool(found.free)
 
 
-class Database:
+class DialectSupport:
     """One for each operation."""
 
     #: Whether a locking read sees newer rows than the plain reads of its transaction.
     reads_lag_locks = False
 
-    def lock(self, claim: Claim) -> Row[Any] | None:
+    def lock(self, claim: LockAttempt) -> Row[Any] | None:
         raise NotImplementedError
 
     def has_written(self, connection: Connection) -> bool:
@@ -74,19 +74,19 @@ class Database:
         return None
 
 
-class PostgreSQL(Database):
+class PostgreSQL(DialectSupport):
     _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
     _MINE = text("SELECT CAST(CAST(pg_current_xact_id_if_assigned() AS TEXT) AS BIGINT)")
     _STATUS = text("SELECT pg_xact_status(CAST(CAST(:xid AS TEXT) AS XID8))")
 
-    def lock(self, claim: Claim) -> Row[Any] | None:
+    def lock(self, claim: LockAttempt) -> Row[Any] | None:
         row = claim.connection.execute(claim.locking, claim.key).first()
         held = row is None and not claim.is_free()
         if held and claim.joined and not claim.sibling_holds() and self._cannot_wait(claim):
             raise WouldBlockHolder
         return row
 
-    def _cannot_wait(self, claim: Claim) -> bool:
+    def _cannot_wait(self, claim: LockAttempt) -> bool:
         connection = claim.connection
         if connection.scalar(text("SHOW transaction_isolation")) != "read committed":
             return True  # this snapshot will show the lease for ever
@@ -111,14 +111,14 @@ class PostgreSQL(Database):
         return state in ("40001", "40P01", "55P03")
 
 
-class MySQL(Database):
+class MySQL(DialectSupport):
     reads_lag_locks = True
     _STUCK_SECONDS = 0.5
 
     def __init__(self) -> None:
         self._locked_since: float | None = None
 
-    def lock(self, claim: Claim) -> Row[Any] | None:
+    def lock(self, claim: LockAttempt) -> Row[Any] | None:
         if not claim.joined:
             row = claim.connection.execute(claim.locking, claim.key).first()
             if row is None:
@@ -135,12 +135,12 @@ class MySQL(Database):
                 return None
             row = claim.connection.execute(locking, claim.key).first()
         if row is None and seen is None:
-            raise Gone
+            raise RowMissing
         if row is not None and not row.free:
             raise WouldBlockHolder
         return row
 
-    def _worth_locking(self, claim: Claim, outside: Connection, free: bool) -> bool:
+    def _worth_locking(self, claim: LockAttempt, outside: Connection, free: bool) -> bool:
         probe = claim.statements.peek.with_for_update(skip_locked=True)
         unlocked = outside.execute(probe, claim.key).first()
         outside.rollback()
@@ -171,10 +171,10 @@ def _another_connection(connection: Connection) -> Iterator[Connection]:
         pool.dispose()
 
 
-class SQLite(Database):
+class SQLite(DialectSupport):
     _PATIENCE_MS = 250
 
-    def lock(self, claim: Claim) -> Row[Any] | None:
+    def lock(self, claim: LockAttempt) -> Row[Any] | None:
         connection = claim.connection
         writing = self._in_transaction(connection)
         if not claim.is_free():
@@ -213,7 +213,7 @@ class SQLite(Database):
         return super().autocommits(connection) and not self._in_transaction(connection)
 
 
-def database_for(dialect: str) -> Database:
+def support_for(dialect: str) -> DialectSupport:
     if dialect == "postgresql":
         return PostgreSQL()
     if dialect in MYSQL:

@@ -29,7 +29,7 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class StoredApproval:
     """An approval as it is stored."""
 
     approval: Approval
@@ -65,7 +65,7 @@ class Request:
         return without_empty({name: pack(value) for name, value in fields.items()})
 
     @classmethod
-    def load(cls, packed: dict[str, Any]) -> Request:
+    def load(cls, packed: dict[str, Any]) -> StoredApproval:
         stored = {name: unpack(value) for name, value in packed.items()}
         approval = Approval(
             expect(stored["id"], str, "id"),

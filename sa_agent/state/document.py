@@ -12,12 +12,12 @@ from itertools import pairwise
 from typing import Any
 
 from ..errors import InputError, StateError
-from .approval import Request
+from .approval import StoredApproval
 from .encoding import MAX_DOCUMENT, dumps, expect, pack, read_time, unpack, without_empty
 from .entry import Entry
 from .fact import Fact, Note, dump_fact, load_fact
 from .message import Summary, Usage, dump_usage, load_usage
-from .record import Happening, Kind
+from .record import Kind, LogItem
 
 FORMAT = 1
 
@@ -48,7 +48,7 @@ class Document:
     seq: int = 0
     last_turn: int = 0
     turn: OpenTurn | None = None
-    approvals: list[Request] = field(default_factory=list)
+    approvals: list[StoredApproval] = field(default_factory=list)
     summary: Summary | None = None
     #: The row's own facts. Those of an owner are in a table.
     facts: dict[str, Fact] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Document:
     dropped: list[tuple[int, int]] = field(default_factory=list)
     #: What the further stores have yet to hear of.
     written: list[Entry] = field(default_factory=list)
-    happenings: list[Happening] = field(default_factory=list)
+    log_items: list[LogItem] = field(default_factory=list)
 
     def copy(self) -> Document:
         return replace(
@@ -73,7 +73,7 @@ class Document:
             messages=list(self.messages),
             dropped=list(self.dropped),
             written=list(self.written),
-            happenings=list(self.happenings),
+            log_items=list(self.log_items),
         )
 
     def append(self, entry: Entry, turn: int | None = None) -> Entry:
@@ -96,7 +96,7 @@ class Document:
             self.messages.insert(at, entry)
 
     def log(self, kind: Kind, name: str, text: str = "", **metadata: Any) -> None:
-        self.happenings.append(Happening(kind, name, text, metadata))
+        self.log_items.append(LogItem(kind, name, text, metadata))
 
     def drop(self, first: int, last: int) -> None:
         self.messages = [entry for entry in self.messages if not first <= entry.seq <= last]
@@ -144,7 +144,7 @@ class Document:
                 seq=expect(stored.get("seq", 0), int, "seq"),
                 last_turn=expect(stored.get("last_turn", 0), int, "last_turn"),
                 turn=_load_turn(stored["turn"]) if "turn" in stored else None,
-                approvals=[Request.load(item) for item in stored.get("approvals", ())],
+                approvals=[StoredApproval.load(item) for item in stored.get("approvals", ())],
                 summary=_load_summary(stored["summary"]) if "summary" in stored else None,
                 facts={fact.key: fact for fact in map(load_fact, stored.get("facts", ()))},
                 in_table=bool(stored.get("in_table")),

@@ -14,7 +14,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True, slots=True)
-class Happening:
+class LogItem:
     """A command or an addition to the context, until the next save reports it."""
 
     kind: Kind

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from dataclasses import dataclass, replace
 
-from .approval import Approval, Request, same_call
+from .approval import Approval, StoredApproval, same_call
 from .document import Document, OpenTurn
 from .encoding import digest, dumps, now
 from .entry import Entry, answer, note
@@ -18,14 +18,14 @@ REPEATED = "Not run: the same call was just made, and one approval covers it."
 
 
 @dataclass(slots=True)
-class Transcript:
+class TurnState:
     """A document, with the entries of its latest turn at hand."""
 
     document: Document
     entries: list[Entry]
 
-    def copy(self) -> Transcript:
-        return Transcript(self.document.copy(), list(self.entries))
+    def copy(self) -> TurnState:
+        return TurnState(self.document.copy(), list(self.entries))
 
     @property
     def turn(self) -> OpenTurn:
@@ -83,7 +83,7 @@ class Transcript:
         repeats += twins.index(call.id) if call.id in twins else 0
         return digest(place, self.turn.key or self.turn.id, call.name, call.args, repeats)
 
-    def request_for(self, call: ToolCall) -> Request | None:
+    def request_for(self, call: ToolCall) -> StoredApproval | None:
         return next((held for held in self.document.approvals if held.covers(call)), None)
 
     def repeats_earlier(self, call: ToolCall) -> bool:
@@ -94,13 +94,13 @@ class Transcript:
         """File a request, or tie the one already filed for this call to this turn."""
         request = self.request_for(call)
         approval = Approval(uuid.uuid4().hex, call.name, call.args, now())
-        tied = Request(approval, self.turn.seq, self.turn.key, call.id)
+        tied = StoredApproval(approval, self.turn.seq, self.turn.key, call.id)
         if request:
             self.update(replace(tied, approval=request.approval, decision=request.decision))
         else:
             self.document.approvals.append(tied)
 
-    def update(self, request: Request) -> None:
+    def update(self, request: StoredApproval) -> None:
         self.document.approvals = [
             request if held.approval.id == request.approval.id else held
             for held in self.document.approvals
@@ -141,13 +141,13 @@ class Transcript:
         self.document.turn = None
 
 
-def denial(request: Request, call: ToolCall) -> Entry:
+def denial(request: StoredApproval, call: ToolCall) -> Entry:
     reason = request.decision and request.decision.reason
     text = f"A person denied this call: {reason}" if reason else "A person denied this call."
     return answer(call, text, "denied")
 
 
-def _late_outcome(request: Request, result: Entry) -> str:
+def _late_outcome(request: StoredApproval, result: Entry) -> str:
     # A result may only follow its call directly, and the conversation has moved on from that.
     assert request.decision is not None
     return (

@@ -5,11 +5,11 @@ from __future__ import annotations
 import atexit
 import logging
 import os
-import queue
 import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
 log = logging.getLogger("sa_agent")
@@ -19,7 +19,7 @@ _SECONDS_AT_EXIT = 10
 _IDLE_SECONDS = 30
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]*@")
 
-_couriers: WeakSet[Courier] = WeakSet()
+_queues: WeakSet[DeliveryQueue] = WeakSet()
 #: What stores need done as the process exits, once their last records are delivered.
 closers: list[Callable[[], object]] = []
 
@@ -27,16 +27,16 @@ Job = Callable[[], str | None]
 _Errand = tuple[Job, str | None, Future[str | None]]
 
 
-class Courier:
+class DeliveryQueue:
     def __init__(self, name: str) -> None:
         self._name = name
         self._failing = False
         self.reset()
-        _couriers.add(self)
+        _queues.add(self)
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._jobs: queue.SimpleQueue[_Errand] = queue.SimpleQueue()
+        self._jobs: SimpleQueue[_Errand] = SimpleQueue()
         self._running = False
         self.last: Future[str | None] | None = None
 
@@ -58,7 +58,7 @@ class Courier:
         while True:
             try:
                 job, erasing, done = self._jobs.get(timeout=_IDLE_SECONDS)
-            except queue.Empty:
+            except Empty:
                 with self._lock:
                     self._running = not self._jobs.empty()
                     if not self._running:
@@ -84,14 +84,14 @@ def cause_of(error: Exception) -> str:
     return _PASSWORD.sub("***@", f"{type(error).__name__}: {error}".partition("\n")[0])[:300]
 
 
-def drain(couriers: list[Courier], seconds: float | None) -> bool:
+def drain(queues: list[DeliveryQueue], seconds: float | None) -> bool:
     """Wait for what has been sent so far. False if the time ran out."""
-    return not wait([c.last for c in couriers if c.last is not None], seconds).not_done
+    return not wait([c.last for c in queues if c.last is not None], seconds).not_done
 
 
 @atexit.register
 def _drain_all() -> None:
-    if drain(list(_couriers), _SECONDS_AT_EXIT):
+    if drain(list(_queues), _SECONDS_AT_EXIT):
         for close in closers:
             close()
 
@@ -99,8 +99,8 @@ def _drain_all() -> None:
 def _reset_all() -> None:
     """The parent delivers what was waiting; the child has neither its threads nor its locks."""
     closers.clear()
-    for courier in _couriers:
-        courier.reset()
+    for queue in _queues:
+        queue.reset()
 
 
 if hasattr(os, "register_at_fork"):

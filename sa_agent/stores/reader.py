@@ -11,7 +11,7 @@ from .delivery import cause_of
 from .protocol import QueryableStore, Selection
 
 
-class Asked:
+class StoreReader:
     def __init__(self, name: str, store: QueryableStore) -> None:
         self._name = name
         self._store = store

@@ -15,9 +15,9 @@ from ..memory.terms import query_terms, terms_of
 from ..state.query import Filters, Query, count
 from ..state.record import KINDS, Kind, Record
 from . import settings
-from .delivery import Courier, drain, log
+from .delivery import DeliveryQueue, drain, log
 from .protocol import QueryableStore, Selection, Store, in_order
-from .reader import Asked
+from .reader import StoreReader
 from .settings import Rules
 from .statistics import Statistics, totals
 
@@ -40,7 +40,7 @@ class _Provider:
     name: str
     store: Store
     rules: Rules
-    courier: Courier
+    queue: DeliveryQueue
 
     def takes(self, agent: str) -> bool:
         agents = self.rules.agents
@@ -71,7 +71,9 @@ class Storage:
             if own.get("agents") is None:
                 own["agents"] = shared.agents
             name = f"{name}_{at + 1}" if name in self._providers else name
-            self._providers[name] = _Provider(name, store, replace(shared, **own), Courier(name))
+            self._providers[name] = _Provider(
+                name, store, replace(shared, **own), DeliveryQueue(name)
+            )
         self._default = shared.default_provider
         if self._default is not None:
             self._queryable(self._default)
@@ -100,7 +102,7 @@ class Storage:
 
     def flush(self, timeout: float | None = 60) -> bool:
         """Wait until this process's records have been delivered. False if the time ran out."""
-        return drain([provider.courier for provider in self._providers.values()], timeout)
+        return drain([provider.queue for provider in self._providers.values()], timeout)
 
     def messages(self, **filters: Unpack[StoreFilters]) -> list[Record]:
         """Oldest first. ``limit`` and ``offset`` count from the newest."""
@@ -133,7 +135,7 @@ class Storage:
 
     def _prepare(
         self, kind: Kind | None, filters: Mapping[str, Any]
-    ) -> tuple[Asked, Selection, Query]:
+    ) -> tuple[StoreReader, Selection, Query]:
         if kind not in (None, *KINDS):
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
         rest = dict(filters)
@@ -148,8 +150,8 @@ class Storage:
                 where[field] = str(value)
         query = Query.of(**rest)
         where |= {field: getattr(query, field) for field in ("roles", "since", "until", "contains")}
-        drain([self._providers[name].courier], _SECONDS_BEFORE_READING)
-        return Asked(name, self[name]), Selection(kind=kind, **where), query
+        drain([self._providers[name].queue], _SECONDS_BEFORE_READING)
+        return StoreReader(name, self[name]), Selection(kind=kind, **where), query
 
     def _queryable(self, name: str | None) -> str:
         names = list(self._providers) if name is None else [name]
@@ -157,7 +159,7 @@ class Storage:
             return found[0]
         raise ConfigError(f"The store {names[0]!r} is output only. Ask one such as sql or file.")
 
-    # What follows is for the runtime; see `runtime.recording.Sink`.
+    # What follows is for the runtime; see `runtime.recording.RecordSink`.
 
     def _write(self, records: Sequence[Record]) -> Outcomes:
         outcomes = {}
@@ -165,7 +167,7 @@ class Storage:
             kept = [r for r in map(provider.rules.apply, records) if r and provider.takes(r.agent)]
             if kept:
                 write = partial(provider.store.write, kept)
-                outcomes[provider.name] = provider.courier.send(write)
+                outcomes[provider.name] = provider.queue.send(write)
         return outcomes
 
     def _erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes:
@@ -174,14 +176,14 @@ class Storage:
         which = f"owner={owner!r}" if conversation is None else f"conversation={conversation!r}"
         what = f"Selection(agent={agent!r}, {which})"
         return {
-            name: provider.courier.send(partial(provider.store.erase, selection), erasing=what)
+            name: provider.queue.send(partial(provider.store.erase, selection), erasing=what)
             for name, provider in self._providers.items()
         }
 
-    def _home(self, agent: str) -> Asked | None:
+    def _home(self, agent: str) -> StoreReader | None:
         for provider in sorted(self._providers.values(), key=lambda p: p.name != self._default):
             if provider.takes(agent) and isinstance(provider.store, QueryableStore):
-                return Asked(provider.name, provider.store)
+                return StoreReader(provider.name, provider.store)
         log.warning("No store can hold the state of Agent %r, so a restart loses it.", agent)
         return None
 

@@ -24,49 +24,49 @@ from pydantic_ai.messages import (
 )
 
 from ..core.lease import Lease
-from ..core.protocols import Place
+from ..core.protocols import Backend
 from ..errors import ConfigError
 from ..events import ReasoningEvent, TextEvent
 from ..state import model_messages
 from ..state.encoding import clean_text
 from ..state.message import ToolCall, Usage
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 from . import shortcut
-from .repairs import tidy
+from .repairs import clean_response
 from .reporter import Reporter
 from .setup import Setup
-from .tool_calls import Steps
+from .tool_calls import ToolCalls
 
 _UNLIMITED = 10_000
 
 
-class Run:
+class AgentLoop:
     """The model's side of one turn."""
 
-    def __init__(self, place: Place, lease: Lease, setup: Setup, reporter: Reporter) -> None:
-        self._place = place
+    def __init__(self, backend: Backend, lease: Lease, setup: Setup, reporter: Reporter) -> None:
+        self._backend = backend
         self._lease = lease
         self._setup = setup
         self._reporter = reporter
         self._stream: Any = None
         # The cost of blank responses, which are not kept, goes on the next one that is.
-        self._unfiled = Usage()
+        self._unrecorded = Usage()
         #: Whether the run stopped while it was waiting for the model.
         self.in_request = False
 
-    async def save(self, change: Callable[[Transcript], Any]) -> Any:
+    async def save(self, change: Callable[[TurnState], Any]) -> Any:
         result = await self._lease.save(change)
-        await self._reporter.catch_up(self._lease.transcript.entries)
+        await self._reporter.catch_up(self._lease.state.entries)
         return result
 
     def open_calls(self) -> dict[str, ToolCall]:
-        transcript = self._lease.transcript
-        late = [r.call for r in transcript.document.approvals if r.approval.id == self._late]
-        return {call.id: call for call in late or transcript.unanswered()}
+        state = self._lease.state
+        late = [r.call for r in state.document.approvals if r.approval.id == self._late]
+        return {call.id: call for call in late or state.unanswered()}
 
     @property
     def _late(self) -> str | None:
-        return self._lease.transcript.turn.approval
+        return self._lease.state.turn.approval
 
     async def to_end(self, history: list[ModelMessage]) -> Any:
         """Continue the open turn after ``history``. Returns its output, or the calls that wait."""
@@ -76,31 +76,33 @@ class Run:
             prompt = ModelRequest.user_text_prompt("Go on.")
             await self._drive([prompt, ModelResponse(calls)], only_tools=True)
             if self._late:
-                raise ConfigError(f"A tool of {self._lease.home.label} deferred an approved call.")
-        transcript = self._lease.transcript
-        entries = transcript.entries
-        if transcript.unanswered():  # `Steps` knows which of the calls have their results
-            entries = entries[: len(entries) - len(transcript.since_response())]
+                raise ConfigError(
+                    f"A tool of {self._lease.repository.label} deferred an approved call."
+                )
+        state = self._lease.state
+        entries = state.entries
+        if state.unanswered():  # `ToolCalls` knows which of the calls have their results
+            entries = entries[: len(entries) - len(state.since_response())]
         messages = [*history, *model_messages.to_messages(entries)]
         if self._reporter.wants_text or not shortcut.applies(self._setup, messages):
             return await self._drive(messages)
         self._lease.check_cancelled()
         self.in_request = True
-        response = tidy(await shortcut.request(self._setup, messages))
+        response = clean_response(await shortcut.request(self._setup, messages))
         if (answer := shortcut.answer_in(response)) is None:
             return await self._drive(messages, shortcut.Replay([response]))
         self.in_request = False
-        self._file_response(response)
-        await self._reporter.catch_up(transcript.entries)
+        self._record_response(response)
+        await self._reporter.catch_up(state.entries)
         return answer
 
     async def _drive(
         self, messages: list[ModelMessage], *more: Any, only_tools: bool = False
     ) -> Any:
-        setup, config = self._setup, self._place.spec.config
+        setup, config = self._setup, self._backend.spec.config
         slots = asyncio.Semaphore(config.concurrency or _UNLIMITED)
-        steps = Steps(
-            self._lease, self.save, self._place, setup.tools.confirm, slots, self.open_calls
+        tool_calls = ToolCalls(
+            self._lease, self.save, self._backend, setup.tools.confirm, slots, self.open_calls
         )
         async with setup.agent.iter(
             message_history=messages,
@@ -108,15 +110,15 @@ class Run:
             instructions=setup.instructions,
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, steps, *config.capabilities, *more],
-            deps=self._place.row,
+            capabilities=[*setup.instrumentation, tool_calls, *config.capabilities, *more],
+            deps=self._backend.row,
             usage_limits=UsageLimits(request_limit=config.max_steps),
         ) as run:
             results_due = False
             async for node in run:
                 if Agent.is_model_request_node(node):
                     if results_due:
-                        await self._file_request(node.request)
+                        await self._record_request(node.request)
                         if only_tools:
                             return None
                     self._lease.check_cancelled()
@@ -124,15 +126,15 @@ class Run:
                     if self._reporter.wants_text:
                         await self._relay(node, run.ctx)
                 elif Agent.is_call_tools_node(node):
-                    results_due = not self.in_request or self._file_response(node.model_response)
+                    results_due = not self.in_request or self._record_response(node.model_response)
                     self.in_request, self._stream = False, None
-                    await self._reporter.catch_up(self._lease.transcript.entries)
+                    await self._reporter.catch_up(self._lease.state.entries)
             assert run.result is not None
             last = run.all_messages()[-1]
         if isinstance(last, ModelRequest) and not isinstance(
             run.result.output, DeferredToolRequests
         ):
-            self._file_parts(last.parts, self._lease.transcript)
+            self._record_parts(last.parts, self._lease.state)
         return run.result.output
 
     async def _relay(self, node: Any, context: Any) -> None:
@@ -150,50 +152,48 @@ class Run:
                     ) if thought:
                         await self._reporter.emit(ReasoningEvent(clean_text(thought)))
 
-    def _file_response(self, response: ModelResponse, **fields: Any) -> bool:
+    def _record_response(self, response: ModelResponse, **fields: Any) -> bool:
         """Add a response for the next save to write, which comes before any tool runs."""
-        transcript = self._lease.transcript
+        state = self._lease.state
         usage = model_messages.usage_of(response)
-        transcript.document.usage += usage
-        self._unfiled += usage
+        state.document.usage += usage
+        self._unrecorded += usage
         if all(_says_nothing(part) for part in response.parts):
             return False
-        transcript.add(
-            replace(model_messages.from_response(response), usage=self._unfiled, **fields)
-        )
-        self._unfiled = Usage()
+        state.add(replace(model_messages.from_response(response), usage=self._unrecorded, **fields))
+        self._unrecorded = Usage()
         return True
 
-    def file_partial(self) -> bool:
+    def record_partial(self) -> bool:
         """Keep the text of a response that was cut off; half a call or thought is no use."""
         if self._stream is None:
             return False
         response = self._stream.response
         parts = [TextPart(part.content) for part in response.parts if isinstance(part, TextPart)]
         cut = replace(response, parts=parts, state="complete", provider_response_id=None)
-        return self._file_response(tidy(cut), metadata={"interrupted": True})
+        return self._record_response(clean_response(cut), metadata={"interrupted": True})
 
-    async def _file_request(self, request: ModelRequest) -> None:
+    async def _record_request(self, request: ModelRequest) -> None:
         late = self._late
         if late or any(self._is_new(part) for part in request.parts):
-            await self.save(lambda draft: self._file_parts(request.parts, draft))
-        transcript = self._lease.transcript
-        if transcript.calls():
+            await self.save(lambda draft: self._record_parts(request.parts, draft))
+        state = self._lease.state
+        if state.calls():
             # Send the results as stored, so that this request and later ones agree to the byte.
-            tail = transcript.entries[-len(transcript.since_response()) - 1 :]
+            tail = state.entries[-len(state.since_response()) - 1 :]
             request.parts = list(model_messages.to_messages(tail)[-1].parts)  # type: ignore[arg-type]
 
     def _is_new(self, part: ModelRequestPart) -> bool:
         return not isinstance(part, ToolReturnPart) or part.tool_call_id in self.open_calls()
 
-    def _file_parts(self, parts: Sequence[ModelRequestPart], transcript: Transcript) -> None:
+    def _record_parts(self, parts: Sequence[ModelRequestPart], state: TurnState) -> None:
         """Add what Pydantic AI said itself, such as what was wrong with a call's arguments."""
         calls = self.open_calls()
         for part in parts:
             if not isinstance(part, ToolReturnPart):
-                transcript.add(model_messages.from_parts("system", [part]))
+                state.add(model_messages.from_parts("system", [part]))
             elif call := calls.get(part.tool_call_id):
-                transcript.settle(call, model_messages.from_parts("tool", [part]))
+                state.settle(call, model_messages.from_parts("tool", [part]))
 
 
 def _says_nothing(part: object) -> bool:

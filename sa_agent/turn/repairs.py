@@ -13,7 +13,7 @@ from ..state import model_messages
 _ODD = re.compile("[^A-Za-z0-9_-]")
 
 
-def tidy(response: ModelResponse) -> ModelResponse:
+def clean_response(response: ModelResponse) -> ModelResponse:
     """A response fit to store: no lone surrogates, and no call id used twice in it."""
     seen: set[str] = set()
     parts = [
@@ -25,7 +25,7 @@ def tidy(response: ModelResponse) -> ModelResponse:
     return model_messages.scrub(replace(response, parts=parts))
 
 
-def acceptable(messages: list[ModelMessage], provider: str) -> list[ModelMessage]:
+def repair_history(messages: list[ModelMessage], provider: str) -> list[ModelMessage]:
     """Some providers refuse a blank result, a call id used before, or another's style of id."""
     seen: set[str] = set()
     ids: dict[str, str] = {}

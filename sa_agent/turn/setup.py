@@ -17,7 +17,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.providers import Provider
 from pydantic_core import SchemaError
 
-from ..core.protocols import Home, Place
+from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..memory.tools import memory_tools
@@ -47,22 +47,22 @@ class Setup:
 
 
 def set_up(
-    place: Place,
-    home: Home,
+    backend: Backend,
+    repository: Repository,
     options: Mapping[str, Any],
     stored_model: str | None,
     loop: asyncio.AbstractEventLoop,
 ) -> Setup:
     """Runs inside a call, so the app's functions may use the row and its session."""
-    spec, row, config = place.spec, place.row, place.spec.config
+    spec, row, config = backend.spec, backend.row, backend.spec.config
 
     def settled(value: Any, name: str) -> Any:
         if not inspect.iscoroutine(value):
             return value
-        if home.wait_for is None:
+        if repository.wait_for is None:
             value.close()
             raise ConfigError(f"{name} of {spec.name} is async, which needs an AsyncSession.")
-        return home.wait_for(value)
+        return repository.wait_for(value)
 
     def option(name: str) -> Any:
         value = getattr(config, name)
@@ -78,7 +78,7 @@ def set_up(
         provider = supplied if isinstance(supplied, Provider) else None
         from_hook = None if provider else supplied
         choice = options.get("model") or from_hook or option("model") or stored_model
-    model = models.resolve(choice, provider, loop, home.label)
+    model = models.resolve(choice, provider, loop, repository.label)
 
     instructions = options["instructions"] if "instructions" in options else option("instructions")
     if not isinstance(instructions, str | None):

@@ -9,18 +9,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..errors import Cancelled, InputError
-from ..state.approval import Decision, Request
+from ..state.approval import Decision, StoredApproval
 from ..state.encoding import digest
 from ..state.entry import Entry
 from ..state.query import Query
 from ..state.reply import Reply, reply_from
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 
 
 class Opening(Protocol):
-    def __call__(self, home: Home, transcript: Transcript, schema: Any) -> Reply[Any] | bool:
+    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
         """A reply; or True to run the open turn; or False if there is none to run."""
 
 
@@ -29,52 +29,52 @@ class Prompted:
     entry: Entry
     key: str | None
 
-    def __call__(self, home: Home, transcript: Transcript, schema: Any) -> Reply[Any] | bool:
-        entry, turn = self.entry, transcript.document.turn
+    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
+        entry, turn = self.entry, state.document.turn
         prompt = digest(entry.text, entry.body, entry.files)
         if self.key is not None:
-            found = home.select(transcript.document, Query(key=self.key, with_files=False))
+            found = repository.select(state.document, Query(key=self.key, with_files=False))
             if any(seen.marks.get("prompt", prompt) != prompt for seen in found):
                 raise InputError(
-                    f"{home.label} has already used this key= for a different prompt. "
+                    f"{repository.label} has already used this key= for a different prompt. "
                     "Give each request a key of its own."
                 )
             if turn and turn.key == self.key:
-                return _continue(transcript, schema)
-            if found and (outcome := self._again(home, transcript, found[-1].turn, schema)):
+                return _continue(state, schema)
+            if found and (outcome := self._again(repository, state, found[-1].turn, schema)):
                 return outcome
             entry = replace(entry, key=self.key, marks={"prompt": prompt})
         elif turn and turn.prompt == prompt:
-            return _continue(transcript, schema)
-        transcript.begin(prompt=prompt, key=self.key)
-        transcript.add(entry)
+            return _continue(state, schema)
+        state.begin(prompt=prompt, key=self.key)
+        state.add(entry)
         return True
 
     def _again(
-        self, home: Home, transcript: Transcript, turn: int, schema: Any
+        self, repository: Repository, state: TurnState, turn: int, schema: Any
     ) -> Reply[Any] | bool:
         """What became of the closed turn with this key. False if it is safe to start over."""
-        entries = _turn_entries(home, transcript, turn)
-        requests = [held for held in transcript.document.approvals if held.key == self.key]
+        entries = _turn_entries(repository, state, turn)
+        requests = [held for held in state.document.approvals if held.key == self.key]
         if decided := next((held for held in requests if held.decision), None):
-            return _bring_outcome(transcript, decided)
+            return _bring_outcome(state, decided)
         if requests or any("final" in entry.marks for entry in entries):
             return reply_from(entries, [held.approval for held in requests], schema)
         if any(entry.tool_calls for entry in entries):
             raise Cancelled(
-                f"The turn of {home.label} with this key= was closed after it called tools and "
-                "before it answered. Read messages(), then ask again with a new key."
+                f"The turn of {repository.label} with this key= was closed after it called tools "
+                "and before it answered. Read messages(), then ask again with a new key."
             )
         return False
 
 
-def resumed(home: Home, transcript: Transcript, schema: Any) -> Reply[Any] | bool:
-    turn = transcript.document.turn
+def resumed(repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
+    turn = state.document.turn
     if turn and not turn.paused:
         return True
-    if decided := next((held for held in transcript.document.approvals if held.decision), None):
-        return _bring_outcome(transcript, decided)
-    return _continue(transcript, schema) if turn else False
+    if decided := next((held for held in state.document.approvals if held.decision), None):
+        return _bring_outcome(state, decided)
+    return _continue(state, schema) if turn else False
 
 
 @dataclass(frozen=True)
@@ -82,49 +82,49 @@ class Decided:
     id: str
     decision: Decision
 
-    def __call__(self, home: Home, transcript: Transcript, schema: Any) -> Reply[Any] | bool:
-        document = transcript.document
+    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
+        document = state.document
         request = next((held for held in document.approvals if held.approval.id == self.id), None)
         if request is not None:
             if request.decision is None:
-                transcript.update(request := replace(request, decision=self.decision))
+                state.update(request := replace(request, decision=self.decision))
                 name = "approve" if self.decision.status == "approved" else "deny"
                 document.log("command", name, request.approval.name, approval=request.record())
-            self._check_agrees(home, request.record())
-            return _bring_outcome(transcript, request)
-        found = home.select(document, Query(key=self.id)) if self.id.isalnum() else []
+            self._check_agrees(repository, request.record())
+            return _bring_outcome(state, request)
+        found = repository.select(document, Query(key=self.id)) if self.id.isalnum() else []
         if not found or "approval" not in found[-1].metadata:
-            raise InputError(f"{home.label} has no approval {self.id!r}. See pending().")
-        self._check_agrees(home, found[-1].metadata["approval"])
+            raise InputError(f"{repository.label} has no approval {self.id!r}. See pending().")
+        self._check_agrees(repository, found[-1].metadata["approval"])
         turn = found[-1].turn
         if document.turn and document.turn.seq == turn:
-            return _continue(transcript, schema)
-        return reply_from(_turn_entries(home, transcript, turn), transcript.pending(turn), schema)
+            return _continue(state, schema)
+        return reply_from(_turn_entries(repository, state, turn), state.pending(turn), schema)
 
-    def _check_agrees(self, home: Home, record: dict[str, Any]) -> None:
+    def _check_agrees(self, repository: Repository, record: dict[str, Any]) -> None:
         if record["status"] != self.decision.status:
             by = f" by {record['by']}" if record["by"] else ""
             raise InputError(
-                f"The call {record['name']} of {home.label} was already {record['status']}{by} "
-                f"at {record['decided_at']}."
+                f"The call {record['name']} of {repository.label} was already "
+                f"{record['status']}{by} at {record['decided_at']}."
             )
 
 
-def _continue(transcript: Transcript, schema: Any) -> Reply[Any] | bool:
-    if transcript.turn.paused:
-        return reply_from(transcript.entries, transcript.pending(transcript.turn.seq), schema)
+def _continue(state: TurnState, schema: Any) -> Reply[Any] | bool:
+    if state.turn.paused:
+        return reply_from(state.entries, state.pending(state.turn.seq), schema)
     return True
 
 
-def _bring_outcome(transcript: Transcript, request: Request) -> bool:
+def _bring_outcome(state: TurnState, request: StoredApproval) -> bool:
     """Run a decided call where it was asked, or in a turn of its own if that one is closed."""
-    turn = transcript.document.turn
-    if turn and any(request.covers(call) for call in transcript.unanswered()):
-        transcript.document.turn = replace(turn, paused=False)
+    turn = state.document.turn
+    if turn and any(request.covers(call) for call in state.unanswered()):
+        state.document.turn = replace(turn, paused=False)
     elif not (turn and turn.approval == request.approval.id):
-        transcript.begin(key=request.key, approval=request.approval.id)
+        state.begin(key=request.key, approval=request.approval.id)
     return True
 
 
-def _turn_entries(home: Home, transcript: Transcript, turn: int) -> list[Entry]:
-    return home.select(transcript.document, Query(turn=turn, after=turn - 1, with_files=False))
+def _turn_entries(repository: Repository, state: TurnState, turn: int) -> list[Entry]:
+    return repository.select(state.document, Query(turn=turn, after=turn - 1, with_files=False))

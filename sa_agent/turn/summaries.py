@@ -20,7 +20,7 @@ from ..state.encoding import clean_text, dumps, now
 from ..state.entry import Entry
 from ..state.fact import Note
 from ..state.message import Summary, Usage
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 from . import models, window
 from .setup import Setup
 
@@ -64,7 +64,9 @@ class Summarizer:
         rule = spec.config.compact or Compact()
         model = setup.model
         if rule.model is not None and models.override_for(spec.cls) is None:
-            model = models.resolve(rule.model, None, asyncio.get_running_loop(), lease.home.label)
+            model = models.resolve(
+                rule.model, None, asyncio.get_running_loop(), lease.repository.label
+            )
         self._lease = lease
         self._agent = Agent(
             model,
@@ -90,7 +92,7 @@ class Summarizer:
                 lines, size = [], 0
 
     async def _summarize(self, transcript: str) -> tuple[str, Usage]:
-        known = self._lease.transcript.document.summary
+        known = self._lease.state.document.summary
         text, usage = known.text if known else "(none)", Usage()
         while transcript:
             piece = transcript[: self._piece]
@@ -114,8 +116,8 @@ def _line(entry: Entry, text: str) -> str:
     return " ".join([f"{speaker}:", text, *calls])
 
 
-def _record(summary: Summary, usage: Usage, transcript: Transcript) -> None:
-    document = transcript.document
+def _record(summary: Summary, usage: Usage, state: TurnState) -> None:
+    document = state.document
     first = document.summary.first_seq if document.summary else summary.first_seq
     document.summary = Summary(summary.text, first, summary.last_seq, summary.created_at)
     document.notes.append(Note(summary.text, SUMMARY, seq=summary.last_seq))

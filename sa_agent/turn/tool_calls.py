@@ -30,31 +30,31 @@ from pydantic_ai.tools import ToolDefinition
 
 from ..core.bridge import Bridge
 from ..core.lease import Lease, log
-from ..core.protocols import Place
+from ..core.protocols import Backend
 from ..errors import ConfigError, ToolError
 from ..state import model_messages
 from ..state.encoding import MAX_TEXT
 from ..state.entry import Entry, answer
 from ..state.message import ToolCall
-from ..state.turn_state import REPEATED, Transcript, denial
+from ..state.turn_state import REPEATED, TurnState, denial
 from ..tools import ToolContext
 from . import toolset
 from .prompt import MAX_ATTACHED
-from .repairs import acceptable, tidy
+from .repairs import clean_response, repair_history
 
-Save = Callable[[Callable[[Transcript], Any]], Awaitable[Any]]
+Save = Callable[[Callable[[TurnState], Any]], Awaitable[Any]]
 
 FAILED = "The tool failed with an internal error. Its database changes were undone."
 FAILED_PLAIN = "The tool failed with an internal error."
 
 
 @dataclass
-class Steps(AbstractCapability[Any]):
-    """What these hooks return never reaches the model: `Run` sends it the saved results."""
+class ToolCalls(AbstractCapability[Any]):
+    """What these hooks return never reaches the model: `AgentLoop` sends it the saved results."""
 
     lease: Lease
     save: Save
-    place: Place
+    backend: Backend
     confirm: frozenset[str]
     slots: asyncio.Semaphore
     #: The calls now being answered, by id.
@@ -63,19 +63,19 @@ class Steps(AbstractCapability[Any]):
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
-        self.place.spec.check_confirm({tool.name for tool in tool_defs})
+        self.backend.spec.check_confirm({tool.name for tool in tool_defs})
         return tool_defs
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        messages = acceptable(request_context.messages, request_context.model.system)
+        messages = repair_history(request_context.messages, request_context.model.system)
         return replace(request_context, messages=messages)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
     ) -> ModelResponse:
-        return tidy(response)
+        return clean_response(response)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -85,10 +85,10 @@ class Steps(AbstractCapability[Any]):
         return DeferredToolResults(approvals=dict.fromkeys(ready, True)) if ready else None
 
     def _waits(self, part: ToolCallPart) -> bool:
-        transcript, call = self.lease.transcript, self.open_calls().get(part.tool_call_id)
-        if call is None or transcript.repeats_earlier(call):
+        state, call = self.lease.state, self.open_calls().get(part.tool_call_id)
+        if call is None or state.repeats_earlier(call):
             return False
-        request = transcript.request_for(call)
+        request = state.request_for(call)
         return request is None or request.decision is None
 
     async def wrap_tool_execute(
@@ -100,18 +100,18 @@ class Steps(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
-        transcript, ours = self.lease.transcript, self.open_calls().get(call.tool_call_id)
+        state, ours = self.lease.state, self.open_calls().get(call.tool_call_id)
         if ours is None:
-            if call.tool_call_id in {made.id for made in transcript.calls()}:
+            if call.tool_call_id in {made.id for made in state.calls()}:
                 return None  # answered before a crash or a pause
             if call.tool_name in self.confirm:
                 raise ToolFailed("This tool needs approval, so it must be called directly.")
             return await handler(args)  # made by another tool, whose step it is part of
-        request = transcript.request_for(ours)
+        request = state.request_for(ours)
         gated = request or call.tool_name in self.confirm
         if gated and (not ctx.tool_call_approved or self._waits(call)):
             raise ApprovalRequired
-        if ctx.tool_call_approved and transcript.repeats_earlier(ours):
+        if ctx.tool_call_approved and state.repeats_earlier(ours):
             return await self.save(lambda draft: draft.add(answer(ours, REPEATED, "skipped")).text)
         if request and request.decision and request.decision.status == "denied":
             return await self.save(lambda draft: draft.settle(ours, denial(request, ours)).text)
@@ -119,12 +119,12 @@ class Steps(AbstractCapability[Any]):
             self.lease.check_cancelled()
             await self.save(lambda draft: draft.start(ours))
             self.lease.check_cancelled()  # that save may be the first to hear of it
-            return await _Invocation(self, ours).run(lambda: handler(args))
+            return await RunningTool(self, ours).run(lambda: handler(args))
 
 
 @dataclass
-class _Invocation:
-    steps: Steps
+class RunningTool:
+    tool_calls: ToolCalls
     call: ToolCall
     is_method: bool = False
     #: What a method returned, and the entry that was committed with its writes.
@@ -135,13 +135,13 @@ class _Invocation:
     context: ToolContext = field(init=False)
 
     def __post_init__(self) -> None:
-        lease = self.steps.lease
-        key = lease.transcript.idempotency_key(self.call, lease.home.address)
-        self.context = ToolContext(self.steps.place.row, key)
+        lease = self.tool_calls.lease
+        key = lease.state.idempotency_key(self.call, lease.repository.address)
+        self.context = ToolContext(self.tool_calls.backend.row, key)
 
     @property
     def bridge(self) -> Bridge:
-        return self.steps.lease.bridge
+        return self.tool_calls.lease.bridge
 
     async def run(self, handler: Callable[[], Awaitable[Any]]) -> Any:
         try:
@@ -156,12 +156,12 @@ class _Invocation:
 
     async def _answer(self, entry: Entry) -> None:
         if self.saved is None:
-            await self.steps.save(lambda draft: draft.settle(self.call, entry))
+            await self.tool_calls.save(lambda draft: draft.settle(self.call, entry))
 
     async def _run(self, handler: Callable[[], Awaitable[Any]]) -> Any:
         token = toolset.current.set(self)
         try:
-            with self.steps.lease.running_tool():
+            with self.tool_calls.lease.running_tool():
                 result = await handler()
         except (ApprovalRequired, CallDeferred, ModelRetry, ToolFailed):
             raise
@@ -180,7 +180,7 @@ class _Invocation:
         elif result is not self.returned and saved.role == "tool":  # a capability changed it
             new = self._entry(result)
             changed = replace(saved, text=new.text, body=new.body, files=new.files)
-            await self.steps.save(lambda draft: draft.rewrite(changed))
+            await self.tool_calls.save(lambda draft: draft.rewrite(changed))
         return replace(result, content=None) if isinstance(result, ToolReturn) else result
 
     async def _record_failure(self, error: Exception) -> Exception:
@@ -190,7 +190,7 @@ class _Invocation:
         elif isinstance(error, ToolFailedError):
             entry = model_messages.from_parts("tool", [error.tool_failed])
         else:
-            label = self.steps.lease.home.label
+            label = self.tool_calls.lease.repository.label
             log.error("The tool %s of %s failed.", self.call.name, label, exc_info=error)
             entry = answer(self.call, self._failed, "failed")
             told = ToolFailed(entry.text)
@@ -200,30 +200,30 @@ class _Invocation:
     async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any:
         """Run a ``@tool`` method, and commit its writes and its result together."""
         self.is_method = True
-        home = self.steps.lease.home
+        repository = self.tool_calls.lease.repository
 
         def invoke() -> Entry:
             value = method()
-            if inspect.isawaitable(value) and home.wait_for:
-                value = home.wait_for(value)
+            if inspect.isawaitable(value) and repository.wait_for:
+                value = repository.wait_for(value)
             self.returned = value
             return self._entry(value)
 
-        def step(draft: Transcript) -> Entry | Exception:
+        def step(draft: TurnState) -> Entry | Exception:
             before = draft.document.copy()
-            outcome = home.attempt(invoke)
+            outcome = repository.run_tool(invoke)
             if isinstance(outcome, Exception):
                 draft.document = before  # it may have remembered something
                 return outcome
             return draft.settle(self.call, outcome)
 
         try:
-            if is_async and home.wait_for is None:
+            if is_async and repository.wait_for is None:
                 raise ConfigError(
-                    f"The tool {self.call.name} of {home.label} is an async def, so it needs "
+                    f"The tool {self.call.name} of {repository.label} is an async def, so it needs "
                     "aask() or atalk(), on an AsyncSession. Or make it a plain def."
                 )
-            outcome = await self.steps.save(step)
+            outcome = await self.tool_calls.save(step)
         except Exception as error:
             self.fatal = error
             raise
@@ -247,7 +247,7 @@ class _Invocation:
                 raise ValueError(f"its files hold more than {MAX_ATTACHED:,} bytes")
         except (ValueError, TypeError, RecursionError) as error:
             self.fatal = ToolError(
-                f"The tool {self.call.name} of {self.steps.lease.home.label} returned a "
+                f"The tool {self.call.name} of {self.tool_calls.lease.repository.label} returned a "
                 f"{type(rich.return_value).__name__} that cannot be stored: {error}. "
                 "Return text, JSON data, a dataclass or a Pydantic model."
             )

@@ -23,7 +23,7 @@ from pydantic_core import to_jsonable_python
 
 from ..config import Window
 from ..core.lease import Lease, log
-from ..core.protocols import Place
+from ..core.protocols import Backend
 from ..core.spec import facts_of
 from ..errors import AgentError, Cancelled, ConfigError, LeaseLost
 from ..events import ApprovalEvent, DoneEvent, TextEvent
@@ -36,9 +36,9 @@ from ..state.encoding import dumps, pack
 from ..state.entry import Entry, note
 from ..state.message import Summary
 from ..state.reply import Reply, reply_from
-from ..state.turn_state import Transcript
+from ..state.turn_state import TurnState
 from . import summaries, window
-from .loop import Run
+from .loop import AgentLoop
 from .reporter import Reporter
 from .setup import Setup, set_up
 from .start import Opening
@@ -52,23 +52,23 @@ class Turn:
     _shown_from: int
 
     def __init__(
-        self, place: Place, lease: Lease, options: Mapping[str, Any], *, events: bool = False
+        self, backend: Backend, lease: Lease, options: Mapping[str, Any], *, events: bool = False
     ) -> None:
-        self._place = place
+        self._backend = backend
         self._lease = lease
         self._options = options
         self._loop = asyncio.get_running_loop()
-        self._schema = options.get("schema", place.spec.config.schema)
-        sink = options.get("stream", place.spec.config.stream)
+        self._schema = options.get("schema", backend.spec.config.schema)
+        sink = options.get("stream", backend.spec.config.stream)
         self._reporter = Reporter(lease.bridge, sink=sink, events=events)
-        self._run: Run | None = None
+        self._run: AgentLoop | None = None
 
     async def take(self, opening: Opening) -> Reply[Any] | None:
         lease, began = self._lease, time.monotonic()
         try:
-            outcome = await lease.claim(lambda transcript: self._open(opening, transcript))
+            outcome = await lease.claim(lambda state: self._open(opening, state))
             if outcome is True:
-                outcome = await lease.attend(self._answer())
+                outcome = await lease.keep_alive(self._answer())
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
                 await self._embed()
             elif outcome and outcome.text and not outcome.pending:
@@ -87,74 +87,74 @@ class Turn:
     async def compact(self, keep: int) -> Summary | None:
         lease = self._lease
 
-        def begin(transcript: Transcript) -> tuple[list[Entry], bool]:
-            document = transcript.document
+        def begin(state: TurnState) -> tuple[list[Entry], bool]:
+            document = state.document
             before = document.turn.seq if document.turn else document.seq + 1
-            uncovered = window.earlier(lease.home, document, before, None)
+            uncovered = window.earlier(lease.repository, document, before, None)
             if entries := summaries.all_but(uncovered, Window(messages=keep)):
-                self._set_up(transcript)
+                self._set_up(state)
             return entries, bool(entries)
 
         try:
             if entries := await lease.claim(begin):
-                await lease.attend(self._fold(entries))
+                await lease.keep_alive(self._fold(entries))
         finally:
-            await lease.let_go()
+            await lease.release()
         await self._embed()
-        return lease.transcript.document.summary
+        return lease.state.document.summary
 
-    def _open(self, opening: Opening, transcript: Transcript) -> tuple[Reply[Any] | bool, bool]:
+    def _open(self, opening: Opening, state: TurnState) -> tuple[Reply[Any] | bool, bool]:
         """All that can be checked before the prompt is saved happens here."""
-        home, spec, document = self._lease.home, self._place.spec, transcript.document
-        outcome = opening(home, transcript, self._schema)
+        repository, spec, document = self._lease.repository, self._backend.spec, state.document
+        outcome = opening(repository, state, self._schema)
         if outcome is not True:
             return outcome, False
-        self._set_up(transcript)
+        self._set_up(state)
         document.model = self._setup.model_name
         if budget := facts_of(spec.config):
-            known = prompts.facts_block(facts.live(home, document).values(), budget.tokens)
+            known = prompts.facts_block(facts.live(repository, document).values(), budget.tokens)
             instructions = "\n\n".join(filter(None, [self._setup.instructions, known]))
             self._setup = replace(self._setup, instructions=instructions or None)
         limit = None if spec.config.compact else spec.window
-        self._earlier = window.earlier(home, document, transcript.turn.seq, limit)
-        with reading(home.label):
-            self._build_history(transcript)
-            if len(transcript.entries) > 1:
-                model_messages.to_messages(transcript.entries)
-        self._reporter.begin(home.label, self._setup.logger, document.seq)
+        self._earlier = window.earlier(repository, document, state.turn.seq, limit)
+        with reading(repository.label):
+            self._build_history(state)
+            if len(state.entries) > 1:
+                model_messages.to_messages(state.entries)
+        self._reporter.begin(repository.label, self._setup.logger, document.seq)
         self._reporter.trace("turn began with %s", document.model)
         return True, True
 
-    def _set_up(self, transcript: Transcript) -> None:
-        home = self._lease.home
-        home.refresh(everything=self._place.spec.reads_row)
-        model = transcript.document.model
-        self._setup = set_up(self._place, home, self._options, model, self._loop)
+    def _set_up(self, state: TurnState) -> None:
+        repository = self._lease.repository
+        repository.refresh(everything=self._backend.spec.reads_row)
+        model = state.document.model
+        self._setup = set_up(self._backend, repository, self._options, model, self._loop)
 
-    def _build_history(self, transcript: Transcript) -> None:
-        summary, limit = transcript.document.summary, self._place.spec.window
+    def _build_history(self, state: TurnState) -> None:
+        summary, limit = state.document.summary, self._backend.spec.window
         entries = [e for e in self._earlier if summary is None or e.seq > summary.last_seq]
         self._earlier = entries
-        if limit and self._place.spec.config.compact:
+        if limit and self._backend.spec.config.compact:
             entries = window.within(entries, limit)
-        self._shown_from = entries[0].seq if entries else transcript.turn.seq
+        self._shown_from = entries[0].seq if entries else state.turn.seq
         self._history = model_messages.to_messages(window.as_sent(summary, entries))
 
     async def _fold(self, entries: list[Entry]) -> None:
-        await summaries.Summarizer(self._lease, self._place.spec, self._setup).fold(entries)
+        await summaries.Summarizer(self._lease, self._backend.spec, self._setup).fold(entries)
 
     async def _answer(self) -> Reply[Any]:
         lease = self._lease
         await self._compact_if_due()
         recalled = await self._recalled()
-        run = self._run = Run(self._place, lease, self._setup, self._reporter)
+        run = self._run = AgentLoop(self._backend, lease, self._setup, self._reporter)
         try:
             output = await run.to_end([*self._history, *recalled])
         except ModelContextWindowExceededError:
             if not self._earlier:
                 raise
             await self._fold(self._earlier)
-            self._build_history(lease.transcript)
+            self._build_history(lease.state)
             run.in_request = False
             output = await run.to_end(self._history)
         if isinstance(output, DeferredToolRequests):
@@ -163,9 +163,9 @@ class Turn:
 
     async def _recalled(self) -> list[ModelMessage]:
         """Hits go after the history, so that the provider's cache of it holds."""
-        lease, recall = self._lease, self._place.spec.config.recall
-        prompt = next((e.text for e in lease.transcript.entries if e.role == "user"), None)
-        if recall is None or prompt is None or lease.home.index is None:
+        lease, recall = self._lease, self._backend.spec.config.recall
+        prompt = next((e.text for e in lease.state.entries if e.role == "user"), None)
+        if recall is None or prompt is None or lease.repository.index is None:
             return []
         search = Search(
             text=prompt, k=recall.k, min_score=recall.min_score, shown_from=self._shown_from
@@ -175,36 +175,37 @@ class Turn:
         return model_messages.to_messages([note(block)]) if block else []
 
     async def _embed(self) -> None:
-        if recall := self._place.spec.config.recall:
+        if recall := self._backend.spec.config.recall:
             await Recaller(self._lease, recall).catch_up()
 
     async def _compact_if_due(self) -> None:
-        lease, rule = self._lease, self._place.spec.config.compact
-        summary = lease.transcript.document.summary
+        lease, rule = self._lease, self._backend.spec.config.compact
+        summary = lease.state.document.summary
         if rule and (entries := summaries.due(rule, self._setup.model, summary, self._earlier)):
             try:
                 await self._fold(entries)
             except AgentError:
                 raise
             except Exception:  # the turn may well succeed without it
-                log.warning("The summary of %s failed.", lease.home.label, exc_info=True)
-            self._build_history(lease.transcript)
+                log.warning("The summary of %s failed.", lease.repository.label, exc_info=True)
+            self._build_history(lease.state)
 
-    def _pause(self, transcript: Transcript, requests: DeferredToolRequests) -> Reply[Any]:
+    def _pause(self, state: TurnState, requests: DeferredToolRequests) -> Reply[Any]:
         if requests.calls:
             raise ConfigError(
-                f"The tool {requests.calls[0].tool_name} of {self._lease.home.label} deferred "
-                "its result, which sa_agent does not support. Use confirm= to pause a turn."
+                f"The tool {requests.calls[0].tool_name} of {self._lease.repository.label} "
+                "deferred its result, which sa_agent does not support. Use confirm= to pause a "
+                "turn."
             )
         waiting = {part.tool_call_id for part in requests.approvals}
-        for call in transcript.unanswered():
+        for call in state.unanswered():
             if call.id in waiting:
-                transcript.ask_approval(call)
-        transcript.document.turn = replace(transcript.turn, paused=True)
-        return reply_from(transcript.entries, transcript.pending(transcript.turn.seq), None)
+                state.ask_approval(call)
+        state.document.turn = replace(state.turn, paused=True)
+        return reply_from(state.entries, state.pending(state.turn.seq), None)
 
-    def _finish(self, transcript: Transcript, output: Any) -> Reply[Any]:
-        turn, entries = transcript.turn, transcript.entries
+    def _finish(self, state: TurnState, output: Any) -> Reply[Any]:
+        turn, entries = state.turn, state.entries
         reply = reply_from(entries, [], None)
         marks: dict[str, Any] = {"final": 1}
         text = reply.text
@@ -215,27 +216,27 @@ class Turn:
         if turn.key or any(entry.key for entry in entries):  # a repeat will want this reply
             last = entries[-1]
             key = last.key or (None if entries[0].key == turn.key else turn.key)
-            transcript.rewrite(replace(last, key=key, marks={**last.marks, **marks}))
-        transcript.close()
+            state.rewrite(replace(last, key=key, marks={**last.marks, **marks}))
+        state.close()
         return replace(reply, text=text, output=output)
 
     async def _stop(self, error: BaseException) -> None:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
         lease, run = self._lease, self._run
-        if not lease.home.holding or run is None or isinstance(error, LeaseLost):
-            await lease.let_go(Transcript.close if isinstance(error, Cancelled) else None)
+        if not lease.repository.holding or run is None or isinstance(error, LeaseLost):
+            await lease.release(TurnState.close if isinstance(error, Cancelled) else None)
             return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
         if isinstance(error, Cancelled) or not isinstance(error, Exception):
-            ended |= run.file_partial()
+            ended |= run.record_partial()
         refused = run.in_request and _is_refusal(error)
 
-        def change(transcript: Transcript) -> None:
-            transcript.document.turn = replace(transcript.turn, refused=refused)
+        def change(state: TurnState) -> None:
+            state.document.turn = replace(state.turn, refused=refused)
             if ended:
-                transcript.close()
+                state.close()
 
-        await lease.let_go(change)
+        await lease.release(change)
 
 
 def _is_refusal(error: BaseException) -> bool:

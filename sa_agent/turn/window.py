@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..config import Window
-from ..core.protocols import Home
+from ..core.protocols import Repository
 from ..state.document import Document
 from ..state.entry import Entry, answer, note
 from ..state.message import Summary, ToolCall
@@ -16,16 +16,20 @@ _PAGE = 200
 _WITHHELD_CHARACTERS = 1000
 
 
-def earlier(home: Home, document: Document, before: int, window: Window | None) -> list[Entry]:
+def earlier(
+    repository: Repository, document: Document, before: int, window: Window | None
+) -> list[Entry]:
     """The turns before ``before`` that the summary does not cover and the window does."""
     query = Query(after=document.summary.last_seq if document.summary else 0, before=before)
     if window is None:
-        return home.select(document, query)
+        return repository.select(document, query)
     if window.tokens is None and window.messages is not None:
         # One more than fits tells whether the window is full.
-        return within(home.select(document, replace(query, limit=window.messages + 1)), window)
+        return within(
+            repository.select(document, replace(query, limit=window.messages + 1)), window
+        )
     found: list[Entry] = []
-    while page := home.select(document, replace(query, limit=_PAGE)):
+    while page := repository.select(document, replace(query, limit=_PAGE)):
         found = page + found
         if len(page) < _PAGE or _fitting(found, window) < len(found):
             break

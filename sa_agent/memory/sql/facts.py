@@ -14,9 +14,9 @@ from sqlalchemy.util import await_only
 
 from ...config import Commit, check_commit
 from ...core.outbox import Outcomes, problems
-from ...orm import transaction_end
 from ...orm.binding import Binding, binding_of
-from ...orm.transactions import Units
+from ...orm.transaction_end import on_transaction_end
+from ...orm.transactions import Transactions
 from ...sql.expressions import same, upsert
 from ...sql.tables import Key, by_key
 from ...state.encoding import digest, dumps, now, pack, unpack
@@ -28,18 +28,20 @@ _UPDATED = ("value", "metadata", "updated_at", "expires_at")
 class Owner:
     """Read from the database each time: the row's attribute may be stale."""
 
-    def __init__(self, binding: Binding, units: Units, key: Callable[[], Key]) -> None:
+    def __init__(
+        self, binding: Binding, transactions: Transactions, key: Callable[[], Key]
+    ) -> None:
         name = binding.spec.config.owner
         self.column = None if name is None else binding.mapper.columns[name]
         self.key = key
         self._binding = binding
-        self._units = units
+        self._transactions = transactions
 
     def value(self) -> Any:
         if self.column is None:
             return None
         query = self._rows(self.column).where(by_key(self._binding.schema.key))
-        return self._units.connection().scalar(self._units.fresh(query), self.key())
+        return self._transactions.connection().scalar(self._transactions.fresh(query), self.key())
 
     def rows(self, owner: Any) -> Select[Any]:
         """The keys of the owner's rows that have a conversation."""
@@ -59,10 +61,10 @@ class Owner:
 
 
 class OwnersFacts:
-    def __init__(self, table: Table, owner: Owner, units: Units) -> None:
+    def __init__(self, table: Table, owner: Owner, transactions: Transactions) -> None:
         self._table = table
         self._owner = owner
-        self._units = units
+        self._transactions = transactions
 
     def all(self) -> list[Fact]:
         return self._select(self._owner.value())
@@ -78,13 +80,13 @@ class OwnersFacts:
                 unpack(row["metadata"]) or {},
                 *(row[name] for name in ("created_at", "updated_at", "expires_at")),
             )
-            for row in self._units.connection().execute(query).mappings()
+            for row in self._transactions.connection().execute(query).mappings()
         ]
 
     def put(self, fact: Fact) -> bool:
         if (owner := self._owner.value()) is None:
             return False
-        table, connection = self._table, self._units.connection()
+        table, connection = self._table, self._transactions.connection()
         # Found first and deleted by key: a ranged DELETE deadlocks with a rival's insert on InnoDB.
         for expired in self._select(owner, table.c.expires_at <= now()):
             self._delete(owner, expired.key, table.c.expires_at <= now())
@@ -99,7 +101,7 @@ class OwnersFacts:
             "expires_at": fact.expires_at,
         }
         connection.execute(upsert(connection, table, _UPDATED), values)
-        self._units.wrote = True
+        self._transactions.wrote = True
         return True
 
     def remove(self, key: str) -> bool:
@@ -112,8 +114,8 @@ class OwnersFacts:
     def _delete(self, owner: Any, key: str, *conditions: Any) -> None:
         c = self._table.c
         this = (c.owner == owner, c.digest == _digest(owner, key))
-        self._units.connection().execute(delete(self._table).where(*this, *conditions))
-        self._units.wrote = True
+        self._transactions.connection().execute(delete(self._table).where(*this, *conditions))
+        self._transactions.wrote = True
 
 
 def _digest(owner: Any, key: str) -> str:
@@ -127,7 +129,7 @@ def erase_shared(
     """Erase what an owner has apart from its rows: facts, and records of rows long deleted."""
     commit = binding.spec.config.commit if commit is None else commit
     check_commit(commit)
-    units = Units(session, binding.mapper, None, commit)
+    transactions = Transactions(session, binding.mapper, None, commit)
     erasing: list[Outcomes] = []
 
     def in_stores(tenant: str | None) -> None:
@@ -137,14 +139,14 @@ def erase_shared(
                 erasing.append(storage._erase(kind.agent_name(tenant), None, str(owner)))
 
     def work() -> None:
-        connection = units.connection()
+        connection = transactions.connection()
         if (facts := binding.schema.facts) is not None:
             connection.execute(delete(facts).where(same(facts.c.owner, owner)))
-            units.wrote = True
-        transaction_end.expect(session, committed=partial(in_stores, binding.tenant(connection)))
+            transactions.wrote = True
+        on_transaction_end(session, committed=partial(in_stores, binding.tenant(connection)))
 
     def wait() -> dict[str, str]:
         return {name: why for each in erasing for name, why in problems(each).items()}
 
-    units.run(work, write=True, label=f"The erasure of {owner!r}")
-    return await_only(asyncio.to_thread(wait)) if units.bind.dialect.is_async else wait()
+    transactions.run(work, write=True, label=f"The erasure of {owner!r}")
+    return await_only(asyncio.to_thread(wait)) if transactions.bind.dialect.is_async else wait()

@@ -27,7 +27,7 @@ from sqlalchemy import (
 )
 
 from ...orm.callers_work import has_run_writes
-from ...orm.transactions import Units
+from ...orm.transactions import Transactions
 from ...sql.expressions import HoldsTerm
 from ...sql.history import to_entry
 from ...sql.tables import key_values
@@ -47,33 +47,33 @@ _CANDIDATES = 200
 
 
 class RowIndex:
-    def __init__(self, passages: Passages, owner: Owner, units: Units) -> None:
+    def __init__(self, passages: Passages, owner: Owner, transactions: Transactions) -> None:
         self._passages = passages
         self._tables = passages.tables
         self._c = passages.tables.passages.c
         self._owner = owner
-        self._units = units
+        self._transactions = transactions
         self._indexed_to = 0
         self._key_end = 3 + len(passages.tables.parent_key)
 
     def unembedded(self, embedder: str, **page: Any) -> list[tuple[int, str]]:
-        connection = self._units.connection()
+        connection = self._transactions.connection()
         return self._passages.unembedded(connection, self._owner.key(), embedder, **page)
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
-        self._passages.put_vectors(self._units.connection(), vectors)
-        self._units.wrote = True
+        self._passages.put_vectors(self._transactions.connection(), vectors)
+        self._transactions.wrote = True
 
     def index_missing(self, limit: int) -> int | None:
-        connection, key = self._units.connection(), self._owner.key()
+        connection, key = self._transactions.connection(), self._owner.key()
         entries = self._passages.index_missing(connection, key, self._indexed_to, limit)
         if not entries:
             return None
-        self._indexed_to, self._units.wrote = entries[-1].seq, True
+        self._indexed_to, self._transactions.wrote = entries[-1].seq, True
         return sum(map(is_indexed, entries))
 
     def search(self, search: Search) -> list[Hit]:
-        connection, terms = self._units.connection(), query_terms(search.text)
+        connection, terms = self._transactions.connection(), query_terms(search.text)
         places = select(self._c.id, self._c.kind, self._c.seq, *self._tables.parent_key)
         places = places.where(*self._scope(search))
         wanted = 2 * search.k + 10  # some neighbours will turn out not to exist
@@ -110,12 +110,12 @@ class RowIndex:
         return conditions
 
     def _holds_any(self, terms: Sequence[str], by_index: bool) -> Any:
-        c, dialect = self._c, self._units.bind.dialect.name
+        c, dialect = self._c, self._transactions.bind.dialect.name
         if dialect == "postgresql":
             holds = HoldsTerm(c.terms, " | ".join(terms))
             return holds if by_index else func.coalesce(holds, False)  # hidden from the planner
         # InnoDB indexes text only at the commit.
-        if not by_index or (dialect in MYSQL and has_run_writes(self._units.session)):
+        if not by_index or (dialect in MYSQL and has_run_writes(self._transactions.session)):
             return or_(*(HoldsTerm(c.terms, term) for term in terms))
         if dialect in MYSQL:
             return c.terms.match(" ".join(terms))
@@ -127,7 +127,7 @@ class RowIndex:
         self, places: Select[Any], terms: Sequence[str], limit: int
     ) -> tuple[Corpus, Sequence[Row[Any]]]:
         """How rare each term is here, which no database's own ranking knows, and who has them."""
-        c, connection = self._c, self._units.connection()
+        c, connection = self._c, self._transactions.connection()
         totals = places.with_only_columns(func.count(c.id), func.avg(c.length))
         size, mean_length = connection.execute(totals).one()
         corpus = Corpus(size, float(mean_length or 1), {})
@@ -158,7 +158,7 @@ class RowIndex:
         c, parent, history = self._c, self._tables.parent_key, self._passages.history
         said = [(*row, seq) for row, seq in scores if row is not None]
         noted = [id for row, id in scores if row is None]
-        connection, hits = self._units.connection(), []
+        connection, hits = self._transactions.connection(), []
         if said:
             names = [column.name for column in history.text_columns]
             query = (

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mysql, postgresql
 
 from ...sql.types import MYSQL, data_type, long_text
 from ..notes import POSTGRESQL, kind_of
-from ..ops import Steps, Templated
+from ..ops import OperationGroup, Templated
 from ..plan import Plan
 
 
@@ -27,7 +27,9 @@ def compare(plan: Plan) -> None:
     alter = next(filter(alters_it, plan.found(plan.table.name)), None)
     if _needs_converting(plan, old, retyped=bool(alter and alter.modify_type is not None)):
         plan.take(plan.table.name, alters_it)
-        plan.steps.append(Steps([_convert(plan, old, new)], undo=[_convert(plan, new, old)]))
+        plan.steps.append(
+            OperationGroup([_convert(plan, old, new)], undo=[_convert(plan, new, old)])
+        )
     elif alter:
         alter.modify_type, alter.existing_type = None, new.type
         plan.take(plan.table.name, lambda op: op is alter and not alter.has_changes())

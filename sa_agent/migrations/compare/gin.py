@@ -7,7 +7,7 @@ from sqlalchemy import Index
 from sqlalchemy.schema import conv
 
 from ..notes import POSTGRESQL, kind_of
-from ..ops import OnDialect, Steps
+from ..ops import OnDialect, OperationGroup
 from ..plan import Plan
 from .formats import stored_kind
 
@@ -35,12 +35,12 @@ def compare(plan: Plan) -> None:
     creating, dropping = [OnDialect("postgresql", create)], [OnDialect("postgresql", drop)]
     exists = _exists(plan, name, shortened)
     if wanted and exists is False:
-        plan.steps.append(Steps(creating, undo=dropping))
+        plan.steps.append(OperationGroup(creating, undo=dropping))
     elif exists and not wanted:
-        plan.steps.insert(0, Steps(dropping, undo=creating))
+        plan.steps.insert(0, OperationGroup(dropping, undo=creating))
     elif exists is None and kind_of(data, POSTGRESQL) != "JSONB":
         # If it is there, it would stop the column from being converted.
-        plan.steps.insert(0, Steps(dropping, undo=[]))
+        plan.steps.insert(0, OperationGroup(dropping, undo=[]))
 
 
 def _exists(plan: Plan, name: str, shortened: str) -> bool | None:

@@ -10,7 +10,7 @@ from ...orm.schema import schemas_of
 from ...sql.history import HistoryTable
 from ..conversations import COLUMNS, history_name
 from ..notes import last_noted
-from ..ops import Steps, Templated
+from ..ops import OperationGroup, Templated
 from ..plan import Plan, columns_of, stand_in
 
 
@@ -36,7 +36,7 @@ def _turn_on(plan: Plan, table: Table) -> None:
     key_changes = any(getattr(op, "column_name", None) in key for op in plan.found(plan.table.name))
     if key_changes or not plan.stored.keys() >= {*columns_of(plan.schema), *key}:
         # The move would have to follow steps that cannot run twice. Each row's next turn does it.
-        plan.ops.append(Steps(_create(table), undo=[_move(plan, "column")]))
+        plan.ops.append(OperationGroup(_create(table), undo=[_move(plan, "column")]))
         return
     # A move commits as it goes, so only what can run again after a kill may come before it.
     plan.lead_with([*_create(table), _move(plan, "table")], [_move(plan, "column")])

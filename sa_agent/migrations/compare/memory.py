@@ -11,7 +11,7 @@ from sqlalchemy import Table
 from ...memory.sql.tables import RecallTables, owner_column
 from ..memory import operations
 from ..notes import noted_owner
-from ..ops import Steps
+from ..ops import OperationGroup
 from ..plan import Plan
 from .removed import former_facts, stored_sizes
 
@@ -29,11 +29,13 @@ def _adds(plan: Plan, table: Table, sizes: list[int] | None = None) -> bool:
             plan.lasting.append(table)
         return False
     plan.take(table.name)
-    _end_with(plan, Steps(operations.create(table, sizes or ()), undo=operations.drop(table)))
+    _end_with(
+        plan, OperationGroup(operations.create(table, sizes or ()), undo=operations.drop(table))
+    )
     return True
 
 
-def _end_with(plan: Plan, steps: Steps) -> None:
+def _end_with(plan: Plan, steps: OperationGroup) -> None:
     plan.ops.append(steps)
     plan.changes_tables = True
 
@@ -51,8 +53,10 @@ def _compare_owner(plan: Plan, facts: Table) -> None:
         plan.lasting.remove(facts)
         old = former_facts(plan, facts.name)
         why = operations.comment(facts, f"The owner is no longer {was}.")
-        plan.ops.insert(0, Steps([why, *operations.drop(old)], undo=operations.create(old)))
-        _end_with(plan, Steps(operations.create(facts), undo=operations.drop(facts)))
+        plan.ops.insert(
+            0, OperationGroup([why, *operations.drop(old)], undo=operations.create(old))
+        )
+        _end_with(plan, OperationGroup(operations.create(facts), undo=operations.drop(facts)))
 
 
 def _compare_recall(plan: Plan, tables: RecallTables) -> None:
@@ -62,11 +66,11 @@ def _compare_recall(plan: Plan, tables: RecallTables) -> None:
         old = stored_sizes(plan, vectors.name)
         if old is not None and old != sizes:
             up, down = (operations.resize(vectors, *way) for way in ((old, sizes), (sizes, old)))
-            _end_with(plan, Steps(up, undo=down))
+            _end_with(plan, OperationGroup(up, undo=down))
             lacking += [vectors] if {*sizes} - {*old} else []
     if lacking and plan.schema.data.name in plan.stored:
         last = plan.ops[-1]
-        assert isinstance(last, Steps)
+        assert isinstance(last, OperationGroup)
         last.ops.append(operations.reindex_advice(lacking[0], _model(plan)))
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import sqlite
 from ..conversations import history_name
 from ..memory import operations
 from ..memory.search_indexes import PASSAGES
-from ..ops import KeepingIds, Steps, Templated
+from ..ops import KeepingIds, OperationGroup, Templated
 from ..plan import Plan
 
 
@@ -38,11 +38,15 @@ def _guarded(plan: Plan, batch: ModifyTableOps) -> list[MigrateOperation]:
         if passages.name.endswith(PASSAGES) and plan.is_about(batch, passages.name):
             # It follows a change of the parent's key, and the rebuild loses its triggers.
             triggers = [operations.restore_triggers(passages)]
-            ops = [Steps([], undo=triggers), KeepingIds([batch]), Steps(triggers, undo=[])]
+            ops = [
+                OperationGroup([], undo=triggers),
+                KeepingIds([batch]),
+                OperationGroup(triggers, undo=[]),
+            ]
     if not (up or down):
         return ops
-    before = Steps(_code(plan, "set_aside", up), undo=_code(plan, "put_back", down))
-    after = Steps(_code(plan, "put_back", up), undo=_code(plan, "set_aside", down))
+    before = OperationGroup(_code(plan, "set_aside", up), undo=_code(plan, "put_back", down))
+    after = OperationGroup(_code(plan, "put_back", up), undo=_code(plan, "set_aside", down))
     return [before, *ops, after]
 
 

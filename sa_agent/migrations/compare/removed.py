@@ -19,7 +19,7 @@ from ...orm.schema import schemas_of
 from ..memory import operations
 from ..memory.search_indexes import FACTS, PASSAGES, VECTORS, hnsw
 from ..notes import noted_owner, noted_sizes
-from ..ops import Steps
+from ..ops import OperationGroup
 from ..plan import Findings, stand_in
 
 #: What tells each from a table of the app's with such a name. Each is after those it refers to.
@@ -46,7 +46,7 @@ def revise(context: AutogenContext, upgrade: UpgradeOps) -> list[Table]:
             sizes = stored_sizes(findings, name) if suffix == VECTORS else None
             undo = operations.create(table, recall.indexed_sizes if sizes is None else sizes)
             undo.append(operations.reindex_advice(table, None))
-        upgrade.ops.insert(0, Steps(operations.drop(table), undo))
+        upgrade.ops.insert(0, OperationGroup(operations.drop(table), undo))
         parents.append(findings.table)
     return parents
 

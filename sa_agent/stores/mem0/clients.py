@@ -46,7 +46,7 @@ class _Connection:
     mem0: Any = None
 
 
-class Backend(ABC):
+class Mem0Client(ABC):
     #: How many characters of data fit in one memory's metadata.
     room: int
 
@@ -94,7 +94,7 @@ class Backend(ABC):
             raise StoreError(f"mem0 failed with {cause}") from None
 
 
-class Hosted(Backend):
+class Hosted(Mem0Client):
     room = 1_500  # the service refuses metadata of more than 2,000 characters
 
     def __init__(self, api_key: str, host: str | None, page_size: int) -> None:
@@ -160,7 +160,7 @@ def _not_found() -> type[Exception]:
     return error
 
 
-class OpenSource(Backend):
+class OpenSource(Mem0Client):
     """Calls take turns, since on-disk Qdrant is not safe among threads."""
 
     room = 30_000  # some vector stores limit metadata to 40 kB

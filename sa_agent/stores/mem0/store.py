@@ -14,7 +14,7 @@ from ...errors import ConfigError
 from ...state.encoding import digest
 from ...state.record import Record
 from ..protocol import Selection
-from .clients import Backend, Hosted, Where, open_source
+from .clients import Hosted, Mem0Client, Where, open_source
 from .state import Register
 from .versions import Version, Versions, embeddable, newest, next_rank
 
@@ -39,8 +39,8 @@ class Mem0Store:
             raise ConfigError("needs a prefix of 1 to 100 letters, digits, dots, - and _")
         if config is not None and (api_key, host, page_size) != (None, None, None):
             raise ConfigError("takes either config, or api_key, host and page_size")
-        self._backend = _hosted(api_key, host, page_size) if config is None else open_source(config)
-        self._versions = Versions(self._backend)
+        self._client = _hosted(api_key, host, page_size) if config is None else open_source(config)
+        self._versions = Versions(self._client)
         self._prefix = prefix
 
     def _records(self, selection: Selection) -> Where:
@@ -80,7 +80,7 @@ class Mem0Store:
         if selection.conversation is not None:
             self._versions.clear(self._state(selection.agent, selection.conversation))
         self._versions.clear(self._records(selection))
-        return f"mem0's history keeps the text of deleted memories, {self._backend.history()}"
+        return f"mem0's history keeps the text of deleted memories, {self._client.history()}"
 
     def read(self, selection: Selection) -> list[Record]:
         found = newest(self._versions.find(self._records(selection)))
@@ -120,7 +120,7 @@ class Mem0Store:
         return Register(self._versions, self._state(agent, conversation)).swap(old, new)
 
 
-def _hosted(api_key: str | None, host: str | None, page_size: int | None) -> Backend:
+def _hosted(api_key: str | None, host: str | None, page_size: int | None) -> Mem0Client:
     if not (key := (api_key or os.environ.get("MEM0_API_KEY", "")).strip()):
         raise ConfigError("needs api_key or MEM0_API_KEY, or a config for open-source mem0")
     if not re.fullmatch("[!-~]+", key):  # the HTTP library's own refusal would quote it

@@ -17,7 +17,7 @@ from typing import Any
 
 from ...errors import StoreError
 from ...state.encoding import clean_text
-from .clients import Backend, Item, Where
+from .clients import Item, Mem0Client, Where
 
 #: How long mem0 may take to show a change, in seconds.
 PATIENCE = 30.0
@@ -63,26 +63,26 @@ def embeddable(text: str) -> str:
 
 
 class Versions:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, client: Mem0Client) -> None:
+        self._client = client
 
     def add(self, where: Where, slot: str, rank: str, value: Any, text: str = "") -> None:
         """``text`` is what a search finds it by. Each part stands for its share of that."""
         packed = base64.b64encode(zlib.compress(json.dumps(value).encode())).decode()
-        room = self._backend.room
+        room = self._client.room
         parts = [packed[start : start + room] for start in range(0, len(packed), room)]
         share = len(text) // len(parts) + 1
         for at, part in enumerate(parts):
             own = {"slot": slot, "rank": rank, "part": f"{at}/{len(parts)}", "payload": part}
             words = embeddable(text[at * share : (at + 1) * share]) or "sa_agent"
-            self._backend.add(replace(where, metadata={**where.metadata, **own}), words)
+            self._client.add(replace(where, metadata={**where.metadata, **own}), words)
 
     def find(self, where: Where, *, steady: bool = False) -> list[Version]:
-        return _gathered(where, self._backend.find(where, steady=steady))
+        return _gathered(where, self._client.find(where, steady=steady))
 
     def search(self, where: Where, text: str, k: int) -> tuple[list[Version], bool]:
         """Those of the best ``k`` memories, and whether there may be more."""
-        items = self._backend.search(where, text, k)
+        items = self._client.search(where, text, k)
         return _gathered(where, items), len(items) >= k
 
     def wait(self, where: Where, until: Callable[[list[Version]], bool]) -> list[Version]:
@@ -99,7 +99,7 @@ class Versions:
         """Oldest first, so that stopping halfway never brings an old one back."""
         for version in sorted(versions, key=lambda v: v.rank):
             for id in version.ids:
-                self._backend.delete(id)
+                self._client.delete(id)
 
     def clear(self, where: Where) -> None:
         def gone(found: list[Version]) -> bool:
