@@ -1,8 +1,11 @@
-"""Lets one module-level model or provider serve every event loop and forked process.
+"""Pydantic AI's private names, which let one model serve every event loop and forked process.
 
 A provider's pooled connections belong to the loop and the process that opened them, but sync
-calls, each ``asyncio.run`` and each forked worker bring another. A client that the app passed
-to the provider is the app's own, and is left alone.
+calls, each ``asyncio.run`` and each forked worker bring another. Pydantic AI replaces the client
+only if its last loop has stopped, and the one behind sync calls never does. A client that the app
+passed to the provider is the app's own, and is left alone.
+
+Where the names are missing this does nothing, and ``tests/test_compat.py`` fails.
 """
 
 from __future__ import annotations
@@ -10,33 +13,44 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
+def share(model: object) -> None:
+    """Give the model's provider, and those of the models inside it, a pool for each loop."""
+    fields = vars(model)
+    for inner in (*fields.get("models", ()), fields.get("wrapped")):
+        if inner is not None:
+            share(inner)
+    provider: Any = fields.get("_provider")
+    client = getattr(provider, "_own_http_client", None)
+    factory = getattr(provider, "_http_client_factory", None)
+    if client is not None and factory is not None and "send" not in vars(client):
+        client.send = _SendPerLoop(client, factory, getattr(provider, "_own_client_loop", None))
+        provider._http_client_factory = partial(_replacement, factory)
+
+
+def _replacement(factory: Callable[[], Any]) -> Any:
+    client = factory()
+    client.send = _SendPerLoop(client, factory, None)
+    return client
+
+
 class _SendPerLoop:
+    """The client's own pool serves the loop that has used it, or else the first that does."""
+
     def __init__(
-        self, client: Any, factory: Callable[[], Any], loop: asyncio.AbstractEventLoop
+        self, client: Any, factory: Callable[[], Any], used_on: asyncio.AbstractEventLoop | None
     ) -> None:
         self._factory = factory
-        self._senders = {(os.getpid(), loop): client.send}
+        self._senders = {(os.getpid(), used_on): client.send}
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
         here = (os.getpid(), asyncio.get_running_loop())
         if (send := self._senders.get(here)) is None:
-            for closed in [key for key in list(self._senders) if key[1].is_closed()]:
+            for closed in [key for key in list(self._senders) if key[1] and key[1].is_closed()]:
                 self._senders.pop(closed, None)
-            send = self._senders[here] = self._factory().send
+            unused = self._senders.pop((os.getpid(), None), None)
+            send = self._senders[here] = unused or self._factory().send
         return await send(*args, **kwargs)
-
-
-def share(model: object, loop: asyncio.AbstractEventLoop) -> None:
-    """Pydantic AI has no public way to this, so where these names are missing it does nothing."""
-    fields = vars(model)
-    for inner in (*fields.get("models", ()), fields.get("wrapped")):
-        if inner is not None:
-            share(inner, loop)
-    provider = fields.get("_provider")
-    client = getattr(provider, "_own_http_client", None)
-    factory = getattr(provider, "_http_client_factory", None)
-    if client is not None and factory is not None and "send" not in vars(client):
-        client.send = _SendPerLoop(client, factory, loop)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +16,7 @@ def hosted(choice: Any) -> Embedder:
     model = choice.model if isinstance(choice, Embedder) else choice
     if isinstance(model, str):
         model = _named(model)
-    share(model, asyncio.get_running_loop())
+    share(model)
     return choice if isinstance(choice, Embedder) else Embedder(model)
 
 

@@ -31,7 +31,6 @@ from ..state import model_messages
 from ..state.encoding import clean_text
 from ..state.message import ToolCall, Usage
 from ..state.turn_state import TurnState
-from . import shortcut
 from .repairs import clean_response
 from .reporter import Reporter
 from .setup import Setup
@@ -83,22 +82,9 @@ class AgentLoop:
         entries = state.entries
         if state.unanswered():  # `ToolCalls` knows which of the calls have their results
             entries = entries[: len(entries) - len(state.since_response())]
-        messages = [*history, *model_messages.to_messages(entries)]
-        if self._reporter.wants_text or not shortcut.applies(self._setup, messages):
-            return await self._drive(messages)
-        self._lease.check_cancelled()
-        self.in_request = True
-        response = clean_response(await shortcut.request(self._setup, messages))
-        if (answer := shortcut.answer_in(response)) is None:
-            return await self._drive(messages, shortcut.Replay([response]))
-        self.in_request = False
-        self._record_response(response)
-        await self._reporter.catch_up(state.entries)
-        return answer
+        return await self._drive([*history, *model_messages.to_messages(entries)])
 
-    async def _drive(
-        self, messages: list[ModelMessage], *more: Any, only_tools: bool = False
-    ) -> Any:
+    async def _drive(self, messages: list[ModelMessage], *, only_tools: bool = False) -> Any:
         setup, config = self._setup, self._backend.spec.config
         slots = asyncio.Semaphore(config.concurrency or _UNLIMITED)
         tool_calls = ToolCalls(
@@ -110,7 +96,7 @@ class AgentLoop:
             instructions=setup.instructions,
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, tool_calls, *config.capabilities, *more],
+            capabilities=[*setup.instrumentation, tool_calls, *config.capabilities],
             deps=self._backend.row,
             usage_limits=UsageLimits(request_limit=config.max_steps),
         ) as run:

@@ -36,7 +36,7 @@ def resolve(
     choice: Any, provider: Provider[Any] | None, loop: asyncio.AbstractEventLoop, label: str
 ) -> Model:
     if isinstance(choice, Model):
-        compat.share(choice, loop)
+        compat.share(choice)
         return choice
     if choice is None:
         raise ConfigError(f'{label} has no model. Give it one, as in model="openai:gpt-5".')

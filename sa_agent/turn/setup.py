@@ -40,8 +40,6 @@ class Setup:
     settings: Any
     tools: Tools
     toolsets: list[Any]
-    #: Whether there are no tools, no capabilities and no schema.
-    only_text: bool
     instrumentation: list[Any]
     logger: logging.Logger | logging.LoggerAdapter[Any] | None
 
@@ -98,7 +96,6 @@ def set_up(
     schema = options.get("schema", config.schema)
     return Setup(
         agent=_agent(spec, schema, may_pause),
-        only_text=not may_pause and schema in (None, str),
         model=model,
         model_name=choice if isinstance(choice, str) else f"{model.system}:{model.model_name}",
         instructions=instructions and clean_text(instructions),

@@ -5,17 +5,16 @@ import base64
 import itertools
 import json
 import logging
-import re
 import sys
 from decimal import Decimal
 
+import pydantic_ai
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import ModelHTTPError, ModelResponse, TextPart, ToolCallPart
 
 from sa_agent import Agent, ConfigError
 from sa_agent.testing import ScriptedModel
-from sa_agent.turn import shortcut
 from tests.support.providers import (
     API_KEY,
     APIS,
@@ -187,8 +186,19 @@ def test_the_configured_model_wins_and_the_stored_one_is_the_fallback(server):
 def test_one_model_serves_sync_calls_and_successive_event_loops(server, by_name):
     server.always("ok")
     agent = Agent(model="openai-chat:any" if by_name else server.model("openai-chat"))
-    replies = [asyncio.run(agent.aask("one")), agent.ask("two"), asyncio.run(agent.aask("three"))]
-    assert replies == ["ok"] * 3
+    for _ in range(3):
+        assert (asyncio.run(agent.aask("async")), agent.ask("sync")) == ("ok", "ok")
+
+
+def test_a_model_that_pydantic_ai_uses_too_serves_sync_calls(server):
+    server.always("ok")
+    model = server.model("openai-chat")
+    agent, theirs = Agent(model=model), pydantic_ai.Agent(model)
+
+    async def both():
+        return (await theirs.run("Hello")).output, agent.ask("sync"), await agent.aask("async")
+
+    assert [asyncio.run(both()) for _ in range(3)] == [("ok",) * 3] * 3
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -219,29 +229,35 @@ def test_attachments_reach_the_provider_again_after_a_reload(pg, server, api, tm
     assert pg.load().agent.model_messages()[0].parts[0].content[2].data == "café\nau lait".encode()
 
 
-@pytest.mark.parametrize("instructions", [None, " Help.\n"])
-def test_plain_turns_send_and_store_the_same_with_and_without_the_agent_graph(
-    server, api, instructions, monkeypatch
-):
-    def converse():
+def test_a_tool_that_is_never_called_changes_nothing_that_is_stored(server, api):
+    def converse(tools):
         server.script(Answer("one", "hmm", usage=(900, 90)), Answer(), "half \ud83d", "three")
-        agent = Agent(
-            model=server.model(api), instructions=instructions, settings={"max_tokens": 99}
-        )
+        agent = Agent(model=server.model(api), instructions=" Help.\n", tools=tools)
         replies = [agent.talk(prompt) for prompt in "abc"]
-        sent = [
-            re.sub(rb"(resp|msg|rs)_\w+|\"(signature|encrypted_content)\":\"[^\"]*", b"", r.raw)
-            for r in server.requests
-        ]
-        server.requests.clear()
-        return sent, replies, [(m.text, m.model, m.usage) for m in agent.messages()]
+        assert replies[0].usage.cost > 0
+        return [(m.role, m.text, m.model, m.usage and m.usage.requests) for m in agent.messages()]
 
-    taken, request = [], shortcut.request
-    monkeypatch.setattr(shortcut, "request", lambda *args: taken.append(1) or request(*args))
-    quickly = converse()
-    monkeypatch.setattr(shortcut, "applies", lambda *args: False)
-    assert quickly == converse()
-    assert (len(taken), quickly[1][0].usage.cost > 0) == (3, True)
+    stored = converse([])
+    assert [text for _, text, *_ in stored] == ["a", "one", "b", "half \ufffd", "c", "three"]
+    assert converse([figures]) == stored
+
+
+@pytest.mark.parametrize("tools", [[], [figures]], ids=["no tools", "a tool"])
+def test_a_suspended_response_is_continued(tools):
+    first = ModelResponse([TextPart("half ")], state="suspended", provider_response_id="a")
+    model = ScriptedModel(first, ModelResponse([TextPart("rest")], provider_response_id="b"))
+    agent = Agent(model=model, tools=tools)
+    assert agent.ask("Go") == "half rest"
+    assert [message.text for message in agent.messages()] == ["Go", "half rest"]
+
+
+@pytest.mark.parametrize("tools", [[], [figures]], ids=["no tools", "a tool"])
+async def test_a_client_that_another_agent_closed_is_opened_again(server, api, tools):
+    server.always("ok")
+    model = server.model(api)
+    async with pydantic_ai.Agent(model) as other:
+        await other.run("Hello")
+    assert await Agent(model=model, tools=tools).aask("Hello") == "ok"
 
 
 def test_an_untidy_history_is_mended_for_the_provider_and_kept_as_it_was(server, api):
