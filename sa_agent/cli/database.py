@@ -13,9 +13,10 @@ from pathlib import Path
 from sqlalchemy import URL, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, sessionmaker
-from sqlalchemy.util import greenlet_spawn
 
 from ..errors import ConfigError
+from ..sql.compat import greenlet_spawn
+from ..sql.dialects import sqlite
 from . import project
 from .errors import Status, explained
 from .rows import Rows, Sessions
@@ -85,6 +86,6 @@ def _refuse_missing_driver(url: URL) -> None:
 
 def _refuse_missing_file(url: URL) -> None:
     """SQLite would make an empty one."""
-    is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
-    if is_file and url.database and url.database != ":memory:" and not Path(url.database).exists():
-        raise ConfigError(f"There is no database file {url.database}.")
+    file = None if "uri" in url.query else sqlite.file_of(url)
+    if file is not None and file not in sqlite.IN_MEMORY and not Path(file).exists():
+        raise ConfigError(f"There is no database file {file}.")

@@ -10,10 +10,10 @@ from typing import Any
 from sqlalchemy import URL, Engine
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.orm import Session
-from sqlalchemy.util.concurrency import in_greenlet
 
 from ..api.snapshots import StrPath
 from ..errors import InputError
+from ..sql.compat import in_greenlet
 from . import files, tables
 from .source_conversation import SourceConversation
 

@@ -15,6 +15,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ..errors import ConfigError, InputError, StateError
 from ..formats import shapes
+from ..sql.dialects import sqlite
 from ..state.encoding import MAX_DOCUMENT
 from .source_conversation import SourceConversation
 
@@ -29,9 +30,9 @@ def engine_for(url: str | URL) -> Engine:
         engine = create_engine(url)
     except (ArgumentError, ImportError, ValueError) as error:
         raise ConfigError(f"The URL to import from cannot be used: {error}") from None
-    file = engine.url.database or ""
+    file = None if "uri" in engine.url.query else sqlite.file_of(engine.url)
     # Connecting would make an empty database there.
-    if engine.name == "sqlite" and "uri" not in engine.url.query and not Path(file).is_file():
+    if file is not None and not Path(file).is_file():
         raise InputError(f"Cannot import from {file!r}: there is no such database.")
     return engine
 

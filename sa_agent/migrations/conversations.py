@@ -29,7 +29,7 @@ from sqlalchemy.types import UserDefinedType
 
 from ..errors import InputError
 from ..formats import open_column
-from ..sql.dialects import support_for
+from ..sql.dialects import required_support
 from ..sql.history import HistoryTable, to_entry
 from ..sql.tables import Key, by_key, key_parameters
 from ..state.document import Document, reading, to_text
@@ -65,7 +65,7 @@ class Conversations:
         # An old revision made the table without the columns that later versions add.
         stored = {column["name"] for column in inspector.get_columns(name, place)}
         self._columns = [column for column in self.history.table.c if column.name in stored]
-        self._limit = support_for(connection.dialect.name).statement_limit(connection)
+        self._limit = required_support(connection.dialect).statement_limit(connection)
 
     def batches(self, size: int) -> Iterator[list[Key]]:
         """The keys of all rows that have a document."""

@@ -89,7 +89,9 @@ def move_messages_to_column(
 def _transactions() -> Transactions:
     from alembic import op
 
-    return Transactions(op.get_bind(), ours=not op.get_context()._in_external_transaction)
+    from .compat import in_external_transaction
+
+    return Transactions(op.get_bind(), ours=not in_external_transaction(op.get_context()))
 
 
 def _move_all(conversations: Conversations, move: Callable[[Key], int], batch_size: int) -> None:

@@ -37,18 +37,21 @@ def _hide_search_indexes(context: AutogenContext, upgrade: UpgradeOps) -> Priori
     """They are in no metadata, so Alembic would log them as removed, and drop them."""
     from alembic.util import PriorityDispatchResult
 
+    from .compat import add_name_filter
+
     def include_name(name: str | None, kind: str, parents: Any) -> bool:
         table = name if kind == "table" else parents.get("table_name")
         if not (name and table and _INFIX in table):
             return True
         if table in _STORE_TABLES:
             return any(own.name == table for own in context.sorted_tables)
+        from ..sql.dialects.postgresql import reflect_vectors
         from .memory.search_indexes import is_search_index
 
+        reflect_vectors()  # the last agent may be gone from the models
         return not is_search_index(context.inspector, kind, name, table, parents["schema_name"])
 
-    # Alembic has read the `include_name` option by now, so replacing that would do nothing.
-    context._name_filters.append(include_name)
+    add_name_filter(context, include_name)
     return PriorityDispatchResult.CONTINUE
 
 

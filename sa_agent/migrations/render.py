@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from alembic.autogenerate import render_op_text, renderers
 from alembic.autogenerate.api import AutogenContext
-from alembic.autogenerate.render import _render_server_default, _repr_type, render_op
 from sqlalchemy import Column, DateTime, Enum, Table, TypeDecorator
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.types import TypeEngine
 
 from ..sql.types import MYSQL, Embedding, UtcDateTime
+from .compat import render_default, render_op, render_type, variants_of, without_variants
 from .conversations import history_name
 from .memory.search_indexes import FACTS, PASSAGES
 from .ops import KeepingIds, OnDialect, OperationGroup, Templated
@@ -46,8 +46,8 @@ def _templated(context: AutogenContext, op: Templated) -> str:
         op=_prefix(context, "alembic"),
         sa=_prefix(context, "sqlalchemy"),
         imports=context.imports,
-        render_type=lambda type_: _repr_type(type_, context),
-        render_default=lambda default: _render_server_default(default, context),
+        render_type=lambda type_: render_type(type_, context),
+        render_default=lambda default: render_default(default, context),
         subject=op.subject,
         **op.values,
     ).removesuffix("\n")
@@ -85,7 +85,7 @@ class TypeRenderer:
         return rendered
 
     def _type(self, type_: TypeEngine[Any], context: AutogenContext) -> str | Literal[False]:
-        if type_._variant_mapping and not isinstance(type_, TypeDecorator):
+        if variants_of(type_) and not isinstance(type_, TypeDecorator):
             return _with_variants(type_, context)
         if type(type_) in (postgresql.JSON, postgresql.JSONB):
             context.imports.add("from sqlalchemy.dialects import postgresql")
@@ -107,7 +107,7 @@ class TypeRenderer:
 def _share_enum(column: Column[Any]) -> None:
     """The app's column has made the type on PostgreSQL. Alembic renders a copy of the column."""
     enum = column.type
-    if type(enum) is Enum and enum.native_enum and not enum._variant_mapping:
+    if type(enum) is Enum and enum.native_enum and not variants_of(enum):
         made = postgresql.ENUM(*enum.enums, name=enum.name, schema=enum.schema, create_type=False)
         column.type = enum.with_variant(made, "postgresql")
 
@@ -115,9 +115,7 @@ def _share_enum(column: Column[Any]) -> None:
 def _with_variants(type_: TypeEngine[Any], context: AutogenContext) -> str:
     """Names each variant once, however many dialects share it."""
     dialects: dict[str, list[str]] = {}
-    for dialect, variant in type_._variant_mapping.items():
-        dialects.setdefault(_repr_type(variant, context), []).append(repr(dialect))
-    base = type_.copy()
-    base._variant_mapping = TypeEngine._variant_mapping
+    for dialect, variant in variants_of(type_).items():
+        dialects.setdefault(render_type(variant, context), []).append(repr(dialect))
     calls = (f".with_variant({text}, {', '.join(names)})" for text, names in dialects.items())
-    return _repr_type(base, context) + "".join(calls)
+    return render_type(without_variants(type_), context) + "".join(calls)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, Table
 from sqlalchemy.exc import DBAPIError
 
-from ..sql.dialects import support_for
+from ..sql.dialects import required_support
 from ..sql.types import MYSQL
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Transactions:
         self._connection = connection
         self._ours = ours
         self._dialect = connection.dialect.name
-        self._database = support_for(self._dialect)
+        self._database = required_support(connection.dialect)
         self._begun_by_hand = False
 
     def run(self, work: Callable[[], T]) -> T:

@@ -12,8 +12,6 @@ from weakref import WeakKeyDictionary, ref
 from sqlalchemy import inspect
 from sqlalchemy.orm import InstanceState, Session
 from sqlalchemy.orm.attributes import set_attribute
-from sqlalchemy.util import await_only, greenlet_spawn
-from sqlalchemy.util.concurrency import in_greenlet
 
 from ..config import Commit
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge, Work
@@ -21,6 +19,7 @@ from ..core.in_memory import DocumentCell, InMemoryRepository
 from ..core.protocols import Repository
 from ..errors import ConfigError, StateError
 from ..events import Event
+from ..sql.compat import await_only, greenlet_spawn, in_greenlet
 from .binding import Binding, binding_of
 from .repository import RowRepository
 

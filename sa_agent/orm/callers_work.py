@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
+from ..sql import compat
 from ..sql.dialects import support_for
 
 _WRITES = "sa_agent.writes"
@@ -75,7 +76,7 @@ def has_run_writes(session: Session) -> bool:
     if transaction is None:
         return False
     if transaction not in _begun:
-        return bool(transaction._connections)  # it began before this module was imported
+        return compat.has_connected(transaction)  # it began before this module was imported
     return any(_has_work(transaction, *begun) for begun in _begun[transaction])
 
 
@@ -84,10 +85,9 @@ def _has_work(transaction: SessionTransaction, connection: Connection, writes: i
         return True
     if translation_of(connection) != translation_of(connection.engine):
         return True  # a commit would send the caller's next query to another tenant's schema
-    if connection.in_nested_transaction() or not transaction._connections[connection][2]:
+    if connection.in_nested_transaction() or not compat.commits(transaction, connection):
         return False  # the database would report the writes of the transaction around the session
-    dialect = connection.dialect.name
-    return dialect in ("postgresql", "sqlite") and support_for(dialect).has_written(connection)
+    return support_for(connection.dialect).has_written(connection)
 
 
 def translation_of(bind: Connection | Engine) -> Any:

@@ -17,6 +17,7 @@ from ..core.outbox import records_of, remembered
 from ..errors import StateError
 from ..formats import open_column
 from ..memory.sql.tables import stands_alone
+from ..sql.dialects import postgresql, support_for
 from ..sql.tables import by_key
 from ..state.encoding import dumps
 from .binding import ATTRIBUTE, Binding, binding_of
@@ -34,6 +35,7 @@ _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
 def guard(binding: Binding) -> None:
     mapper = binding.mapper
     _bindings.add(binding)
+    postgresql.reflect_vectors()
     if event.contains(mapper, "before_update", _keep_stored_state):
         return
     event.listen(mapper, "before_update", _keep_stored_state)
@@ -107,7 +109,7 @@ def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) 
     binding, state = binding_of(mapper.class_), inspect(row)
     schema, key = binding.schema, binding.key_of(state)
     assert schema.history is not None
-    if connection.dialect.name == "sqlite":  # it reuses keys, and may not have cascaded
+    if not support_for(connection.dialect).cascades:  # a deleted row may have had this key
         schema.delete_messages(connection, key)
     document = open_column(state.dict.get(schema.attributes[0]), binding.label(state))
     if document.in_table:
@@ -130,7 +132,7 @@ def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) 
 
 def _delete_messages(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     binding = binding_of(mapper.class_)
-    if connection.dialect.name == "sqlite":  # foreign keys may be off
+    if not support_for(connection.dialect).cascades:
         binding.schema.delete_messages(connection, binding.key_of(inspect(row)))
 
 
@@ -144,8 +146,8 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
             if key.column.table not in mapper.tables or not stands_alone(key):
                 continue
             owner = getattr(deleted, mapper.get_property_by_column(key.column).key)
-            # SQLite may not cascade, and would give the facts to the next owner with this key.
-            if facts is not None and connection.dialect.name == "sqlite":
+            # Or the next owner with this key would have the facts.
+            if facts is not None and not support_for(connection.dialect).cascades:
                 connection.execute(delete(facts).where(facts.c.owner == owner))
             if config.storage and (key.ondelete or "").upper() == "CASCADE":
                 agent = binding.agent_name(binding.tenant(connection))

@@ -22,7 +22,7 @@ from ..core.outbox import ConversationId
 from ..errors import Busy, ConfigError, LeaseLost, StateError
 from ..memory.sql.facts import Owner, OwnersFacts
 from ..memory.sql.search import RowIndex
-from ..sql.dialects import LockAttempt, RowMissing, WouldBlockHolder
+from ..sql.dialects.base import LockAttempt, RowMissing, WouldBlockHolder
 from ..state.document import Document
 from ..state.encoding import now
 from ..state.entry import Entry
@@ -176,10 +176,11 @@ class RowRepository:
         repositories.add(self)
         attempt = LockAttempt(
             connection,
-            binding.statements,
+            self._key,
+            binding.statements.peek,
             binding.claim,
             binding.locking_claim,
-            self._key,
+            binding.statements.take,
             transactions.joined,
             lambda: callers_work.has_run_writes(transactions.session),
             lambda: any(

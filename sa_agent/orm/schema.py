@@ -14,6 +14,8 @@ from ..config import AgentConfig, given_options
 from ..errors import ConfigError
 from ..memory.sql.passages import Passages
 from ..memory.sql.tables import RecallTables, facts_table
+from ..sql import compat
+from ..sql.dialects import postgresql
 from ..sql.history import HistoryTable
 from ..sql.tables import Key
 from ..sql.types import UtcDateTime, data_type
@@ -98,16 +100,10 @@ def add_schema(mapper: Mapper[Any], config: AgentConfig[Any]) -> AgentSchema:
         # Deferred, so that listing rows loads no transcript, and works before the migration.
         group = f"sa_agent_{config.data_column}"
         if mapper.has_property(name):
-            _defer(mapper.get_property(name, _configure_mappers=False), group)
+            compat.defer(mapper, name, group)
         else:
             mapper.add_property(name, deferred(column, group=group))
     return schema
-
-
-def _defer(prop: Any, group: str) -> None:
-    # Replacing a mapped property is deprecated, and would lose the app's validators.
-    prop.deferred, prop.group = True, group
-    prop.strategy_key = (("deferred", True), ("instrument", True))
 
 
 def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentSchema:
@@ -138,8 +134,7 @@ def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentS
     key: list[Any] = list(table.primary_key) or list(mapper.primary_key)
     gin_index = None
     if config.gin_index:
-        name = conv(f"ix_{table.name}_{data.name}_gin")
-        gin_index = Index(name, data, postgresql_using="gin").ddl_if(dialect="postgresql")
+        gin_index = postgresql.gin_index(conv(f"ix_{table.name}_{data.name}_gin"), data)
     history = HistoryTable.beside(table, key) if config.history == "table" else None
     schema = AgentSchema(config, table, key, data, revision, lease, gin_index, history)
     if history:

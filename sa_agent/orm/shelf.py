@@ -94,7 +94,7 @@ class Shelf:
         if history is None:
             write(statements.save, {"new_data": text})
             self._advise(label, text)
-        elif len(rows) == 1 and not spans and connection.dialect.name == "postgresql":
+        elif len(rows) == 1 and not spans and self._transactions.dialect.inserts_from_update:
             assert statements.save_with_message is not None
             message = {f"m_{name}": value for name, value in rows[0].items()}
             write(statements.save_with_message, {"new_data": text, **message})

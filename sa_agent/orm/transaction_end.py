@@ -10,6 +10,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from ..errors import UncommittedTurnWarning
+from ..sql import compat
 
 _KEY = "sa_agent.outcomes"
 
@@ -35,7 +36,7 @@ def on_transaction_end(
     transaction commits, ``undone`` is called when it ends.
     """
     if not session.in_transaction():
-        session._autobegin_t()  # begin() would make it the caller's, and later turns join it
+        compat.autobegin(session)
     if _KEY not in session.info:
         watch = session.info[_KEY] = _Watch()
         event.listen(session, "after_commit", watch.committed)

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Mapper, Session
 
 from ..config import Commit
 from ..errors import AgentError, ConfigError
-from ..sql.dialects import support_for
+from ..sql.dialects import required_support
 from . import callers_work
 from .refresh import LoadedAttributes
 from .transaction_end import on_transaction_end
@@ -28,7 +28,7 @@ class Transactions:
     def __init__(self, session: Session, mapper: Mapper[Any], row: Any, commit: Commit) -> None:
         self.session = session
         self.bind = session.get_bind(mapper=mapper)
-        self.dialect = support_for(self.bind.dialect.name)
+        self.dialect = required_support(self.bind.dialect)
         self.joined = False
         #: Whether the running unit has changed anything.
         self.wrote = False
@@ -45,6 +45,9 @@ class Transactions:
 
     def fresh(self, query: Select[Any]) -> Select[Any]:
         return query.with_for_update(read=True) if self.must_lock_to_read else query
+
+    def has_run_writes(self) -> bool:
+        return callers_work.has_run_writes(self.session)
 
     def connection(self) -> Connection:
         connection = self.session.connection(bind_arguments={"mapper": self._mapper})

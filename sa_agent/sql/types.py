@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, DateTime, Dialect, Text, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Integer, String, Text, TypeDecorator
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
@@ -39,6 +39,15 @@ class UtcDateTime(TypeDecorator[datetime]):
 def long_text() -> TypeEngine[Any]:
     """MySQL's TEXT ends at 64 KB, and its default character set may lack emoji."""
     return Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), *MYSQL)
+
+
+def short_text(length: int) -> TypeEngine[Any]:
+    return String(length).with_variant(mysql.VARCHAR(length, charset="utf8mb4"), *MYSQL)
+
+
+def big_id() -> TypeEngine[Any]:
+    """SQLite numbers only a key of type INTEGER."""
+    return BigInteger().with_variant(Integer(), "sqlite")
 
 
 def data_type(format: Format) -> TypeEngine[Any]:
@@ -74,9 +83,6 @@ class PgVector(UserDefinedType[str]):
 
     def get_col_spec(self, **_: Any) -> str:
         return self.name
-
-
-postgresql.base.ischema_names.setdefault("vector", PgVector)
 
 
 class Embedding(TypeDecorator[Any]):

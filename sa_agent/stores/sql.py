@@ -29,7 +29,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.schema import CreateColumn
 
 from ..errors import ConfigError
-from ..sql.expressions import same, upsert
+from ..sql.dialects import required_support, sqlite
+from ..sql.expressions import same
 from ..sql.history import HistoryTable, message_columns, to_entry
 from ..sql.tables import key_parameters
 from ..sql.types import long_text
@@ -75,10 +76,10 @@ class SqlStore:
                 raise ConfigError("needs a sync driver, such as postgresql+psycopg://")
         except (ArgumentError, ValueError):
             raise ConfigError("has a url that SQLAlchemy does not know") from None
-        if parsed.get_backend_name() == "sqlite":
-            if parsed.database in (None, "", ":memory:"):
+        if (file := sqlite.file_of(parsed)) is not None:
+            if file in sqlite.IN_MEMORY:
                 raise ConfigError('needs a file; for memory, use type "memory"')
-            parsed = parsed.set(database=os.path.abspath(parsed.database or ""))
+            parsed = parsed.set(database=os.path.abspath(file))
         options = {"pool_size": pool_size, "pool_pre_ping": True, "hide_parameters": True}
         self._engine = create_engine(parsed, **options)
         self._pid = os.getpid()
@@ -90,8 +91,8 @@ class SqlStore:
             self._pid, self._preparing = os.getpid(), threading.Lock()
             self._engine.dispose(close=False)
         with self._preparing:
-            if not self._ready and self._engine.name == "sqlite":
-                Path(self._engine.url.database or "").parent.mkdir(parents=True, exist_ok=True)
+            if not self._ready and (file := sqlite.file_of(self._engine.url)):
+                Path(file).parent.mkdir(parents=True, exist_ok=True)
             for tries_left in reversed(range(0 if self._ready else 4)):
                 try:
                     with self._engine.begin() as connection:
@@ -107,8 +108,9 @@ class SqlStore:
         rows = [_to_row(record) for record in records]
         changing = [column.name for column in RECORDS.c if not column.primary_key]
         with self._connectable().begin() as connection:
+            upsert = required_support(connection.dialect).upsert(RECORDS, changing)
             for start in range(0, len(rows), _BATCH):
-                connection.execute(upsert(connection, RECORDS, changing), rows[start:][:_BATCH])
+                connection.execute(upsert, rows[start:][:_BATCH])
 
     def erase(self, selection: Selection) -> None:
         with self._connectable().begin() as connection:

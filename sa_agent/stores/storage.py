@@ -9,6 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
+from sqlalchemy import inspect
+from sqlalchemy.orm import InstanceState
+
 from ..core.outbox import Outcomes
 from ..errors import ConfigError, InputError
 from ..memory.terms import query_terms, terms_of
@@ -145,7 +148,9 @@ class Storage:
             if field in rest and (value := rest.pop(field)) is None:
                 raise InputError(f"{field} cannot be None. Leave it out to select all.")
             if field in filters:
-                if isinstance(value, type) or hasattr(value, "_sa_instance_state"):
+                if isinstance(value, type) or isinstance(
+                    inspect(value, raiseerr=False), InstanceState
+                ):
                     raise InputError(f"{field} is a name or a key, not a class or a row.")
                 where[field] = str(value)
         query = Query.of(**rest)

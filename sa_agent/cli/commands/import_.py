@@ -19,7 +19,8 @@ from sqlalchemy import Table, select
 from sqlalchemy.orm import Session
 
 from ...errors import InputError
-from ...sql.expressions import catch_up_sequence, same
+from ...sql.dialects import support_for
+from ...sql.expressions import same
 from .. import options, terminal
 from ..database import on_rows
 from ..errors import UsageError
@@ -65,8 +66,9 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
             session, source, row_for, table=arguments.table, dry_run=arguments.dry_run
         )
         if arguments.create and report.imported and not arguments.dry_run:
+            connection = session.connection()
             for table in rows.binding.mapper.tables:
-                catch_up_sequence(session.connection(), cast(Table, table))
+                support_for(connection.dialect).catch_up_sequence(connection, cast(Table, table))
             session.commit()
     _tell(rows, report, arguments)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import MetaData, make_url
 
 from ...errors import ConfigError
+from ...sql.compat import has_async_driver
 from .. import project
 from ..errors import explained
 
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError(f"Alembic is already set up, in {source}. Nothing was changed.")
     url = project.given_url(arguments.url)
     is_async = _is_async(url) or arguments.is_async
-    if is_async and url and not make_url(url).get_dialect(_is_async=True).is_async:
+    if is_async and url and not has_async_driver(make_url(url)):
         raise ConfigError(
             f"--async needs an async driver, and {make_url(url).drivername}:// is not one. "
             "Try postgresql+psycopg://, sqlite+aiosqlite:// or mysql+aiomysql://."

@@ -10,14 +10,14 @@ from typing import Any
 
 from sqlalchemy import Select, Table, delete, select
 from sqlalchemy.orm import Session
-from sqlalchemy.util import await_only
 
 from ...config import Commit, check_commit
 from ...core.outbox import Outcomes, problems
 from ...orm.binding import Binding, binding_of
 from ...orm.transaction_end import on_transaction_end
 from ...orm.transactions import Transactions
-from ...sql.expressions import same, upsert
+from ...sql.compat import await_only
+from ...sql.expressions import same
 from ...sql.tables import Key, by_key
 from ...state.encoding import digest, dumps, now, pack, unpack
 from ...state.fact import Fact, is_live
@@ -100,7 +100,7 @@ class OwnersFacts:
             "updated_at": fact.updated_at,
             "expires_at": fact.expires_at,
         }
-        connection.execute(upsert(connection, table, _UPDATED), values)
+        connection.execute(self._transactions.dialect.upsert(table, _UPDATED), values)
         self._transactions.wrote = True
         return True
 

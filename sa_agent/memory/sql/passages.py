@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, exists, insert, select
 
+from ...sql.dialects import support_for
 from ...sql.history import HistoryTable, to_entry
 from ...sql.tables import Key, by_key, key_values
 from ...state.encoding import dumps, pack
@@ -77,7 +78,7 @@ class Passages:
 
     def _delete(self, connection: Connection, key: Key, *conditions: Any) -> None:
         passages, vectors = self.tables.passages, self.tables.vectors
-        if vectors is not None and connection.dialect.name == "sqlite":  # it may not cascade
+        if vectors is not None and not support_for(connection.dialect).cascades:
             doomed = select(passages.c.id).where(self.mine, *conditions)
             connection.execute(delete(vectors).where(vectors.c.passage_id.in_(doomed)), key)
         connection.execute(delete(passages).where(self.mine, *conditions), key)
@@ -127,12 +128,13 @@ class Passages:
     def put_vectors(self, connection: Connection, made: dict[int, list[Vector]]) -> None:
         passages, vectors = self.tables.passages, self.tables.vectors
         assert vectors is not None
-        # Locked, so that none is deleted meanwhile and no rival embeds it too. On SQLite the
-        # DELETE takes that lock, and so it must come before the read that counts.
+        # Locked, so that none is deleted meanwhile and no rival embeds it too. Without row
+        # locks the DELETE takes one, and so it must come before the read that counts.
         present = select(passages.c.id).where(passages.c.id.in_(made)).order_by(passages.c.id)
         connection.execute(present.with_for_update())
         old = vectors.c.passage_id.in_(made)
-        if connection.dialect.name == "sqlite" or connection.scalar(select(exists().where(old))):
+        locks_rows = support_for(connection.dialect).locks_rows
+        if not locks_rows or connection.scalar(select(exists().where(old))):
             connection.execute(delete(vectors).where(old))
         rows = [
             {

@@ -18,20 +18,15 @@ from sqlalchemy import (
     and_,
     case,
     cast,
-    column,
     func,
     or_,
     select,
-    table,
     tuple_,
 )
 
-from ...orm.callers_work import has_run_writes
 from ...orm.transactions import Transactions
-from ...sql.expressions import HoldsTerm
 from ...sql.history import to_entry
 from ...sql.tables import key_values
-from ...sql.types import MYSQL
 from ...state.encoding import unpack
 from ..ranking import SPEAKER_BOOST, Corpus, Spot, fuse
 from ..search import MESSAGE, SUMMARY, Hit, Search, Vector
@@ -109,25 +104,12 @@ class RowIndex:
             conditions.append(~and_(this_row, shown))
         return conditions
 
-    def _holds_any(self, terms: Sequence[str], by_index: bool) -> Any:
-        c, dialect = self._c, self._transactions.bind.dialect.name
-        if dialect == "postgresql":
-            holds = HoldsTerm(c.terms, " | ".join(terms))
-            return holds if by_index else func.coalesce(holds, False)  # hidden from the planner
-        # InnoDB indexes text only at the commit.
-        if not by_index or (dialect in MYSQL and has_run_writes(self._transactions.session)):
-            return or_(*(HoldsTerm(c.terms, term) for term in terms))
-        if dialect in MYSQL:
-            return c.terms.match(" ".join(terms))
-        name, schema = self._tables.fts_name, self._tables.passages.schema
-        fts = table(name, column("rowid"), column(name), schema=schema)
-        return c.id.in_(select(fts.c.rowid).where(fts.c[name].match(" OR ".join(terms))))
-
     def _by_words(
         self, places: Select[Any], terms: Sequence[str], limit: int
     ) -> tuple[Corpus, Sequence[Row[Any]]]:
         """How rare each term is here, which no database's own ranking knows, and who has them."""
         c, connection = self._c, self._transactions.connection()
+        dialect, passages = self._transactions.dialect, self._tables.passages
         totals = places.with_only_columns(func.count(c.id), func.avg(c.length))
         size, mean_length = connection.execute(totals).one()
         corpus = Corpus(size, float(mean_length or 1), {})
@@ -135,19 +117,19 @@ class RowIndex:
             return corpus, []
         candidates = places.add_columns(cast(c.terms, Text).label("terms"), c.length)
         if size <= READ_UP_TO:
-            rows = connection.execute(candidates.where(self._holds_any(terms, False))).all()
+            rows = connection.execute(candidates.where(dialect.holds_any(passages, terms))).all()
             texts = [row.terms for row in rows]
             holding = {term: sum(term in text for text in texts) for term in terms}
             return replace(corpus, holding=holding), rows
-        counts = places.with_only_columns(
-            *(func.count(case((HoldsTerm(c.terms, t), 1))) for t in terms)
-        )
-        found = connection.execute(counts.where(self._holds_any(terms, True))).one()
+        matches = dialect.matches_any(passages, terms, self._transactions.has_run_writes)
+        holds = {term: dialect.holds_term(passages, term) for term in terms}
+        counts = places.with_only_columns(*(func.count(case((holds[t], 1))) for t in terms))
+        found = connection.execute(counts.where(matches)).one()
         corpus = replace(corpus, holding=dict(zip(terms, found, strict=True)))
         # The best by BM25, were no word repeated.
-        weights = (case((HoldsTerm(c.terms, t), corpus.rarity(t)), else_=0.0) for t in terms)
+        weights = (case((holds[t], corpus.rarity(t)), else_=0.0) for t in terms)
         rough = reduce(add, weights) / (1 + corpus.length_penalty(c.length))
-        best = candidates.where(self._holds_any(terms, True)).order_by(rough.desc(), c.id.desc())
+        best = candidates.where(matches).order_by(rough.desc(), c.id.desc())
         return corpus, connection.execute(best.limit(limit)).all()
 
     def _spot(self, row: Any) -> Spot:

@@ -1,4 +1,4 @@
-"""Cosines between a query and passages: by pgvector on PostgreSQL, and by NumPy elsewhere."""
+"""Cosines between a query and passages: in the database if it can, and else by NumPy."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from base64 import b64decode
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Float, Select, bindparam, literal_column, select, text
-from sqlalchemy.sql.expression import cast
+from sqlalchemy import Connection, Select, literal_column, select
 
 from ...errors import ConfigError
-from ...sql.types import Embedding, PgVector
+from ...sql.dialects import support_for
+from ...sql.dialects.base import VectorSupport
 from ..ranking import Similarities, Spot
 from ..search import Vector
 from .tables import RecallTables
@@ -22,8 +22,6 @@ log = logging.getLogger("sa_agent")
 EXACT_UP_TO = 5000
 _NEAREST = 200
 _SAMPLE = 500
-# Without this, the index gives its first few neighbours and the owner's filter drops them all.
-_KEEP_SCANNING = text("SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true)")
 
 _warned: set[tuple[str, str]] = set()
 
@@ -54,14 +52,14 @@ class Comparison:
 
     def run(self, count: int, also: Collection[int], wanted: int) -> Similarities:
         """``count`` passages are searched, and those with the ids in ``also`` must be compared."""
-        if self._connection.dialect.name != "postgresql":
+        if (sql := support_for(self._connection.dialect).vectors) is None:
             rows = sample = self._by_numpy()
         elif count <= EXACT_UP_TO:
-            rows = sample = self._by_pgvector(self._comparable)
+            rows = sample = self._in_sql(sql, self._comparable)
         else:
-            sample = self._by_pgvector(self._comparable.limit(_SAMPLE))
-            rows = self._by_pgvector(self._comparable.where(self._tables.passages.c.id.in_(also)))
-            rows += self._nearest(max(wanted, _NEAREST))
+            sample = self._in_sql(sql, self._comparable.limit(_SAMPLE))
+            rows = self._in_sql(sql, self._comparable.where(self._tables.passages.c.id.in_(also)))
+            rows += self._nearest(sql, max(wanted, _NEAREST))
         found: dict[Spot, float] = {}
         for spot, cosine in rows:  # a long text is as good as its best part
             found[spot] = max(cosine, found.get(spot, -1))
@@ -69,24 +67,20 @@ class Comparison:
             self._warn_if_stale()
         return Similarities(found, [cosine for _, cosine in sample])
 
-    def _distance(self, operator: str, kind: PgVector | None = None) -> Any:
-        query: Any = bindparam("query_vector", self._vector.values, Embedding)
-        stored: Any = self._vectors.c.embedding
-        if kind is not None:
-            stored, query = cast(stored, kind), cast(cast(query, PgVector()), kind)
-        return stored.op(operator, return_type=Float)(query)
-
-    def _by_pgvector(self, query: Select[Any]) -> list[tuple[Spot, float]]:
-        # Of vectors of length 1, the inner product is the cosine; pgvector negates it.
-        rows = self._connection.execute(query.add_columns(self._distance("<#>"))).all()
+    def _in_sql(self, sql: VectorSupport, query: Select[Any]) -> list[tuple[Spot, float]]:
+        negated = sql.negated_cosine(self._vectors.c.embedding, self._vector.values)
+        rows = self._connection.execute(query.add_columns(negated)).all()
         return [(self._spot(row), -row[-1]) for row in rows]
 
-    def _nearest(self, limit: int) -> list[tuple[Spot, float]]:
-        self._connection.execute(_KEEP_SCANNING)
-        indexed = self._distance("<=>", PgVector(f"halfvec({self._size})"))
-        rows = self._by_pgvector(self._comparable.order_by(indexed).limit(limit))
+    def _nearest(self, sql: VectorSupport, limit: int) -> list[tuple[Spot, float]]:
+        sql.keep_scanning(self._connection)
+        pair = self._vectors.c.embedding, self._vector.values
+        rows = self._in_sql(
+            sql, self._comparable.order_by(sql.indexed_distance(*pair)).limit(limit)
+        )
         if len(rows) < limit:  # the scan gave up among other owners' vectors
-            rows = self._by_pgvector(self._comparable.order_by(self._distance("<#>")).limit(limit))
+            exactly = self._comparable.order_by(sql.negated_cosine(*pair))
+            rows = self._in_sql(sql, exactly.limit(limit))
         return rows
 
     def _by_numpy(self) -> list[tuple[Spot, float]]:

@@ -8,7 +8,9 @@ from alembic.operations.ops import CreateIndexOp, CreateTableOp, DropTableOp, Mi
 from sqlalchemy import Dialect, Table
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from ...memory.sql.tables import CREATE_EXTENSION, hnsw_index, terms_index
+from ...sql.dialects import support_for
+from ...sql.dialects.base import SearchIndex
+from ...sql.dialects.postgresql import PgVectorSupport
 from ...sql.types import MYSQL
 from ..ops import Templated
 from .search_indexes import FACTS, PASSAGES, VECTORS
@@ -18,6 +20,7 @@ _POSTGRESQL: Dialect = postgresql.dialect(paramstyle="named")  # type: ignore[no
 _MYSQL: Dialect = mysql.dialect(paramstyle="named")
 _SQLITE: Dialect = sqlite.dialect(paramstyle="named")
 _DIALECTS = (_POSTGRESQL, _MYSQL, _SQLITE)
+_PGVECTOR = PgVectorSupport(_POSTGRESQL)
 
 _LOSSES = {
     FACTS: "This deletes the facts of every owner.",
@@ -30,10 +33,10 @@ def create(table: Table, sizes: Collection[int] = ()) -> list[MigrateOperation]:
     indexes = sorted(table.indexes, key=lambda index: str(index.name))
     ops = [CreateTableOp.from_table(table), *map(CreateIndexOp.from_index, indexes)]
     if table.name.endswith(PASSAGES):
-        on = {d.name: terms_index(table.name, table.schema, d).create for d in _DIALECTS}
+        on = {d.name: _terms_index(table, d).create for d in _DIALECTS}
         return [*ops, _sql("add_search_index", table, **on)]
     if table.name.endswith(VECTORS):
-        extension = _sql("add_extension", table, postgresql=[CREATE_EXTENSION])
+        extension = _sql("add_extension", table, postgresql=[_PGVECTOR.enable])
         vector_type = Templated("vector_type", table.fullname)
         return [extension, vector_type, *ops, *resize(table, (), sizes)]
     return ops
@@ -45,7 +48,7 @@ def drop(table: Table) -> list[MigrateOperation]:
     ]
     ops.append(DropTableOp(table.name, schema=table.schema))
     if table.name.endswith(PASSAGES):
-        fts = terms_index(table.name, table.schema, _SQLITE)
+        fts = _terms_index(table, _SQLITE)
         ops.append(_sql("remove_search_index", table, sqlite=fts.drop))
     return ops
 
@@ -54,13 +57,13 @@ def resize(vectors: Table, old: Collection[int], new: Collection[int]) -> list[M
     """From the HNSW indexes for some sizes of vector to those for others."""
     statements: list[str] = []
     for size in sorted({*old} ^ {*new}, key=lambda size: (size in new, size)):
-        index = hnsw_index(vectors.name, vectors.schema, _POSTGRESQL, size)
+        index = _PGVECTOR.index(vectors.name, vectors.schema, size)
         statements += index.create if size in new else index.drop
     return [_sql("index_vectors", vectors, postgresql=statements)] if statements else []
 
 
 def restore_triggers(passages: Table) -> MigrateOperation:
-    _, *triggers = terms_index(passages.name, passages.schema, _SQLITE).create
+    _, *triggers = _terms_index(passages, _SQLITE).create
     return _sql("add_search_index", passages, sqlite=triggers)
 
 
@@ -72,6 +75,10 @@ def reindex_advice(table: Table, model: str | None) -> MigrateOperation:
 
 def comment(table: Table, text: str) -> MigrateOperation:
     return Templated("comment", table.fullname, text=text)
+
+
+def _terms_index(table: Table, dialect: Dialect) -> SearchIndex:
+    return support_for(dialect).terms_index(table.name, table.schema)
 
 
 def _sql(purpose: str, table: Table, **by_dialect: Iterable[str]) -> MigrateOperation:

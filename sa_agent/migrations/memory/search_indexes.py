@@ -6,7 +6,8 @@ import re
 
 from sqlalchemy import Inspector
 
-from ...memory.sql.tables import hnsw_index, terms_index
+from ...sql.dialects import required_support
+from ...sql.dialects.postgresql import PgVectorSupport
 
 FACTS, PASSAGES, VECTORS = "_agent_facts", "_agent_passages", "_agent_vectors"
 
@@ -20,7 +21,7 @@ def is_search_index(
     if kind == "table":
         return dialect.name == "sqlite" and _FTS5.fullmatch(name) is not None
     if kind == "index" and table.endswith(PASSAGES):
-        return name == terms_index(table, schema, dialect).name
+        return name == required_support(dialect).terms_index(table, schema).name
     return kind == "index" and table.endswith(VECTORS) and name in hnsw(inspector, table, schema)
 
 
@@ -30,7 +31,7 @@ def hnsw(inspector: Inspector, table: str, schema: str | None) -> dict[str, int]
     for index in inspector.get_indexes(table, schema):
         where = index.get("dialect_options", {}).get("postgresql_where", "")
         if size := re.search(r"dimensions = (\d+)", str(where)):
-            name = hnsw_index(table, schema, inspector.dialect, int(size[1])).name
+            name = PgVectorSupport(inspector.dialect).index(table, schema, int(size[1])).name
             if index["name"] == name:
                 found[name] = int(size[1])
     return found

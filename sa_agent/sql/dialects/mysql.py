@@ -1,0 +1,110 @@
+"""MariaDB and MySQL, on InnoDB."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, text
+from sqlalchemy.dialects import mysql
+
+from .base import (
+    DialectSupport,
+    LockAttempt,
+    RowMissing,
+    SearchIndex,
+    Spellings,
+    WouldBlockHolder,
+    index_names,
+    is_free,
+)
+
+_NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_value({0}, '$.{1}') AS DECIMAL(30, 10)) END"
+
+
+class MySQL(DialectSupport):
+    spellings = Spellings(
+        now="utc_timestamp(6)",
+        start_of_hour="CAST(date_format({0}, '%Y-%m-%d %H:00:00') AS DATETIME)",
+        start_of_day="CAST(date({0}) AS DATETIME)",
+        position="instr(CAST({0} AS BINARY), CAST({1} AS BINARY))",
+        same_letters="(CAST(CONVERT({0} USING utf8mb4) AS BINARY) = CAST({1} AS BINARY))",
+        number_in_json=_NUMBER,
+        number_in_text=_NUMBER,
+    )
+    reads_lag_locks = True
+
+    _STUCK_SECONDS = 0.5
+
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
+        self._locked_since: float | None = None
+
+    def lock(self, attempt: LockAttempt) -> Row[Any] | None:
+        if not attempt.joined:
+            row = attempt.connection.execute(attempt.locking, attempt.key).first()
+            if row is None:
+                is_free(attempt)
+            return row
+        # InnoDB keeps a lock to the end of the transaction even if the row did not match, so
+        # look before locking; and from outside, since this transaction's snapshot is old.
+        if attempt.sibling_holds():
+            return None
+        locking = attempt.plain.with_for_update(skip_locked=True)
+        with _another_connection(attempt.connection) as outside:
+            seen = outside.execute(attempt.peek, attempt.key).first()
+            if seen is not None and not self._worth_locking(attempt, outside, seen.free):
+                return None
+            row = attempt.connection.execute(locking, attempt.key).first()
+        if row is None and seen is None:
+            raise RowMissing
+        if row is not None and not row.free:
+            raise WouldBlockHolder
+        return row
+
+    def _worth_locking(self, attempt: LockAttempt, outside: Connection, free: bool) -> bool:
+        probe = attempt.peek.with_for_update(skip_locked=True)
+        unlocked = outside.execute(probe, attempt.key).first()
+        outside.rollback()
+        if unlocked is not None:
+            self._locked_since = None
+            return bool(unlocked.free)
+        # The lock is a rival's, about to commit its lease; or it is our own, and stays.
+        self._locked_since = self._locked_since or time.monotonic()
+        stays = time.monotonic() - self._locked_since > self._STUCK_SECONDS
+        return stays or (free and attempt.has_written())
+
+    def is_contention(self, error: Any) -> bool:
+        return bool(error.args) and error.args[0] in (1020, 1205, 1213)
+
+    def statement_limit(self, connection: Connection) -> int | None:
+        return int(connection.execute(text("SELECT @@max_allowed_packet")).scalar_one())
+
+    def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
+        statement = mysql.insert(table)
+        return statement.on_duplicate_key_update({n: statement.inserted[n] for n in changing})
+
+    def terms_index(self, table: str, schema: str | None) -> SearchIndex:
+        name, target = index_names(self.dialect, table, schema, "terms")
+        return SearchIndex(name.strip('"`'), (f"CREATE FULLTEXT INDEX {name} ON {target} (terms)",))
+
+    def matches_any(
+        self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
+    ) -> ColumnElement[bool]:
+        if has_written():  # InnoDB indexes text only at the commit
+            return self.holds_any(passages, terms)
+        return passages.c.terms.match(" ".join(terms))
+
+
+@contextmanager
+def _another_connection(connection: Connection) -> Iterator[Connection]:
+    """From outside the app's pool, which joined turns could otherwise exhaust between them."""
+    pool = connection.engine.pool.recreate()
+    try:
+        with Connection(connection.engine, pool.connect()) as other:
+            translation = connection.get_execution_options().get("schema_translate_map")
+            yield other.execution_options(schema_translate_map=translation)
+    finally:
+        pool.dispose()

@@ -1,0 +1,162 @@
+"""PostgreSQL, with pgvector for recall by meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Float,
+    Index,
+    Insert,
+    Row,
+    Table,
+    bindparam,
+    cast,
+    func,
+    literal,
+    select,
+    text,
+)
+from sqlalchemy.dialects import postgresql
+
+from .. import compat
+from ..types import Embedding, PgVector
+from .base import (
+    DialectSupport,
+    LockAttempt,
+    SearchIndex,
+    Spellings,
+    WouldBlockHolder,
+    index_names,
+    is_free,
+    schema_prefix,
+)
+
+
+class PostgreSQL(DialectSupport):
+    spellings = Spellings(
+        now="clock_timestamp()",
+        start_of_hour="date_trunc('hour', {0}, 'UTC')",
+        start_of_day="date_trunc('day', {0}, 'UTC')",
+        position="strpos({0}, {1})",
+        same_letters="({0} = {1})",
+        number_in_json="CAST({0} #>> '{{{2}}}' AS NUMERIC)",
+        number_in_text="CASE WHEN strpos({0}, '\"sa_agent\"') > 0 AND right({0}, 1) = '}}' "
+        "THEN CAST(CAST({0} AS JSONB) #>> '{{{2}}}' AS NUMERIC) END",
+    )
+    inserts_from_update = True
+
+    _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
+    _MINE = text("SELECT CAST(CAST(pg_current_xact_id_if_assigned() AS TEXT) AS BIGINT)")
+    _STATUS = text("SELECT pg_xact_status(CAST(CAST(:xid AS TEXT) AS XID8))")
+
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
+        self.vectors = PgVectorSupport(dialect)
+
+    def lock(self, attempt: LockAttempt) -> Row[Any] | None:
+        row = attempt.connection.execute(attempt.locking, attempt.key).first()
+        held = row is None and not is_free(attempt)
+        if held and attempt.joined and not attempt.sibling_holds() and self._cannot_wait(attempt):
+            raise WouldBlockHolder
+        return row
+
+    def _cannot_wait(self, attempt: LockAttempt) -> bool:
+        connection = attempt.connection
+        if connection.scalar(text("SHOW transaction_isolation")) != "read committed":
+            return True  # this snapshot will show the lease for ever
+        mine = connection.scalar(self._MINE)
+        if mine is None:
+            return False
+        table = attempt.plain.get_final_froms()[0]
+        versions = attempt.peek.with_only_columns(
+            text("CAST(xmin AS TEXT)"), text("CAST(xmax AS TEXT)")
+        ).select_from(table)
+        writer, locker = map(int, connection.execute(versions, attempt.key).one())
+        # A version we can see whose writer has not ended is our own, or a savepoint's of ours.
+        writer = mine + (writer - mine + 2**31) % 2**32 - 2**31
+        status = connection.scalar(self._STATUS, {"xid": str(writer)})
+        return bool(locker == mine % 2**32 or status == "in progress")
+
+    def has_written(self, connection: Connection) -> bool:
+        return bool(connection.scalar(self._WRITTEN))
+
+    def is_contention(self, error: Any) -> bool:
+        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+        return state in ("40001", "40P01", "55P03")
+
+    def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
+        statement = postgresql.insert(table)
+        changes = {name: statement.excluded[name] for name in changing}
+        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    def catch_up_sequence(self, connection: Connection, table: Table) -> None:
+        if (column := table.autoincrement_column) is None:
+            return
+        name = self.dialect.identifier_preparer.format_table(table)
+        sequence = func.pg_get_serial_sequence(name, column.name).cast(postgresql.REGCLASS)
+        highest = select(func.max(column)).scalar_subquery()
+        is_behind = highest > func.coalesce(func.pg_sequence_last_value(sequence), 0)
+        connection.execute(select(func.setval(sequence, highest)).where(is_behind))
+
+    def terms_index(self, table: str, schema: str | None) -> SearchIndex:
+        name, target = index_names(self.dialect, table, schema, "terms")
+        return SearchIndex(name.strip('"'), (f"CREATE INDEX {name} ON {target} USING gin (terms)",))
+
+    def holds_term(self, passages: Table, term: str) -> ColumnElement[bool]:
+        return passages.c.terms.bool_op("@@")(cast(literal(term), postgresql.TSQUERY))
+
+    def holds_any(self, passages: Table, terms: Sequence[str]) -> ColumnElement[bool]:
+        # Wrapped, so that the planner does not see that the index would serve.
+        return func.coalesce(self.holds_term(passages, " | ".join(terms)), False)
+
+    def matches_any(
+        self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
+    ) -> ColumnElement[bool]:
+        return self.holds_term(passages, " | ".join(terms))
+
+
+class PgVectorSupport:
+    enable = "CREATE EXTENSION IF NOT EXISTS vector"
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+
+    def index(self, table: str, schema: str | None, size: int) -> SearchIndex:
+        name, target = index_names(self._dialect, table, schema, f"hnsw_{size}")
+        create = (
+            f"CREATE INDEX IF NOT EXISTS {name} ON {target} USING hnsw "
+            f"((CAST(embedding AS halfvec({size}))) halfvec_cosine_ops) WHERE dimensions = {size}"
+        )
+        drop = f"DROP INDEX IF EXISTS {schema_prefix(self._dialect, schema)}{name}"
+        return SearchIndex(name.strip('"'), (create,), (drop,))
+
+    def negated_cosine(self, stored: Any, query: Sequence[float]) -> ColumnElement[float]:
+        return _apply("<#>", stored, bindparam("query_vector", query, Embedding))
+
+    def indexed_distance(self, stored: Any, query: Sequence[float]) -> ColumnElement[float]:
+        half = PgVector(f"halfvec({len(query)})")
+        given = cast(bindparam("query_vector", query, Embedding), PgVector())
+        return _apply("<=>", cast(stored, half), cast(given, half))
+
+    def keep_scanning(self, connection: Connection) -> None:
+        connection.execute(text("SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true)"))
+
+
+def _apply(operator: str, left: ColumnElement[Any], right: Any) -> ColumnElement[float]:
+    return left.op(operator, return_type=Float)(right)
+
+
+def gin_index(name: str, column: Column[Any]) -> Index:
+    """No other database creates it."""
+    return Index(name, column, postgresql_using="gin").ddl_if(dialect="postgresql")
+
+
+def reflect_vectors() -> None:
+    """Or reflecting a table with vectors would warn of an unknown type."""
+    compat.add_postgresql_type("vector", PgVector)

@@ -1,0 +1,113 @@
+"""SQLite, where one lock covers the whole database."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import URL, ColumnElement, Connection, Insert, Row, Table, column, select
+from sqlalchemy import table as table_clause
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import DBAPIError
+
+from .base import (
+    DialectSupport,
+    LockAttempt,
+    SearchIndex,
+    Spellings,
+    WouldBlockHolder,
+    is_free,
+    schema_prefix,
+)
+
+IN_MEMORY = ("", ":memory:")
+
+_NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_extract({0}, '$.{1}') AS NUMERIC) END"
+
+
+class SQLite(DialectSupport):
+    spellings = Spellings(
+        now="strftime('%Y-%m-%d %H:%M:%f000', 'now')",
+        start_of_hour="strftime('%Y-%m-%d %H:00:00.000000', {0})",
+        start_of_day="strftime('%Y-%m-%d 00:00:00.000000', {0})",
+        position="instr({0}, {1})",
+        same_letters="({0} = {1})",
+        number_in_json=_NUMBER,
+        number_in_text=_NUMBER,
+    )
+    locks_rows = False
+    # Foreign keys may be off, and a deleted row's key is given out again.
+    cascades = False
+
+    _PATIENCE_MS = 250
+
+    def lock(self, attempt: LockAttempt) -> Row[Any] | None:
+        connection = attempt.connection
+        writing = self._in_transaction(connection)
+        if not is_free(attempt):
+            if attempt.joined and writing and not attempt.sibling_holds():
+                raise WouldBlockHolder
+            return None
+        taken = False
+        # The driver would wait its own five seconds for the one write lock, whatever `wait` is.
+        timeout = int(connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one())
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {min(timeout, self._PATIENCE_MS)}")
+        try:
+            taken = connection.execute(attempt.take, attempt.key).rowcount > 0
+        except DBAPIError as error:
+            if writing or not self.is_contention(error.orig):
+                raise
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {timeout}")
+        if not taken and not writing:
+            connection.connection.rollback()  # the driver's transaction holds only our try
+        return connection.execute(attempt.plain, attempt.key).first() if taken else None
+
+    def _in_transaction(self, connection: Connection) -> bool:
+        return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+
+    def has_written(self, connection: Connection) -> bool:
+        # Only in its default mode does the driver put off BEGIN until the first write.
+        raw = connection.connection.driver_connection
+        lazy = getattr(raw, "isolation_level", None) is not None
+        return lazy and getattr(raw, "autocommit", -1) == -1 and self._in_transaction(connection)
+
+    def is_contention(self, error: Any) -> bool:
+        return "is locked" in str(error)
+
+    def autocommits(self, connection: Connection) -> bool:
+        # An app may switch the driver's transactions off in order to emit BEGIN itself.
+        return super().autocommits(connection) and not self._in_transaction(connection)
+
+    def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
+        statement = sqlite.insert(table)
+        changes = {name: statement.excluded[name] for name in changing}
+        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    def terms_index(self, table: str, schema: str | None) -> SearchIndex:
+        prefix, quote = schema_prefix(self.dialect, schema), self.dialect.identifier_preparer.quote
+        name = f"{table}_fts"
+        fts, passages = quote(name), quote(table)
+        added, removed = (prefix + quote(f"{name}_{when}") for when in ("add", "remove"))
+        create = (
+            f"CREATE VIRTUAL TABLE {prefix}{fts} USING fts5"
+            f"(terms, content={passages}, content_rowid=id, detail=none, columnsize=0)",
+            f"CREATE TRIGGER {added} AFTER INSERT ON {passages} BEGIN "
+            f"INSERT INTO {fts} (rowid, terms) VALUES (new.id, new.terms); END",
+            f"CREATE TRIGGER {removed} AFTER DELETE ON {passages} BEGIN "
+            f"INSERT INTO {fts} ({fts}, rowid, terms) VALUES ('delete', old.id, old.terms); END",
+        )
+        # The triggers belong to the passages table, and go with that.
+        return SearchIndex(name, create, (f"DROP TABLE IF EXISTS {prefix}{fts}",))
+
+    def matches_any(
+        self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
+    ) -> ColumnElement[bool]:
+        name = f"{passages.name}_fts"
+        fts = table_clause(name, column("rowid"), column(name), schema=passages.schema)
+        return passages.c.id.in_(select(fts.c.rowid).where(fts.c[name].match(" OR ".join(terms))))
+
+
+def file_of(url: URL) -> str | None:
+    """The path in a SQLite URL, or one of `IN_MEMORY`. None for any other database."""
+    return (url.database or "") if url.get_backend_name() == "sqlite" else None
