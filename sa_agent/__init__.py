@@ -1,6 +1,7 @@
 """``acts_as_agent`` for SQLAlchemy: a row of your own table becomes an LLM agent that remembers."""
 
 from .api.agent import Agent
+from .approval import Approval
 from .config import AgentConfig, Compact, Facts, Recall, Window
 from .errors import (
     AgentError,
@@ -17,7 +18,6 @@ from .errors import (
 )
 from .memory.search import Hit
 from .orm.declare import AgentMixin, acts_as_agent
-from .state.approval import Approval
 from .state.fact import Fact
 from .state.message import Message, Summary, ToolCall, Usage
 from .state.record import Erasure

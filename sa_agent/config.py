@@ -1,17 +1,19 @@
-"""The options of an agent, checked where they are written."""
+"""The options of an agent and of one call, checked where they are written."""
 
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypedDict
 
 from typing_extensions import TypeVar
 
 from .errors import ConfigError
 
 if TYPE_CHECKING:
+    from pydantic_ai.messages import UserContent
     from pydantic_ai.models import Model
     from pydantic_ai.output import OutputSpec
 
@@ -24,6 +26,7 @@ Output = TypeVar("Output", default=str, covariant=True)
 PerRow: TypeAlias = T | Callable[[Any], T]
 Commit: TypeAlias = bool | Literal["auto"]
 Format: TypeAlias = Literal["auto", "jsonb", "json", "string"]
+Attachment: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +190,32 @@ class AgentConfig(Generic[Output]):
             raise ConfigError(f"storage must be a Storage(...), not {type(self.storage).__name__}.")
         if self.gin_index and self.format not in ("auto", "jsonb"):
             raise ConfigError('gin_index needs JSONB: use format="auto" or format="jsonb".')
+
+
+class TurnOptions(TypedDict, total=False):
+    """Each takes the place of the class's option of that name."""
+
+    stream: Any
+    commit: Commit | None
+    wait: float | None
+    model: str | Model | None
+    instructions: str | None
+    settings: Mapping[str, Any] | None
+
+
+class PromptOptions(TurnOptions, total=False):
+    attachments: Attachment | Sequence[Attachment] | None
+    key: str | None
+
+
+def checked_options(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    """The options that were given a value."""
+    refuse_unknown(options, ["schema", *kind.__annotations__])
+    given = {name: value for name, value in options.items() if value is not None}
+    check_commit(given.get("commit", "auto"))
+    check_seconds("wait", given.get("wait", 0))
+    check_stream(given.get("stream"))
+    return given
 
 
 def given_options(config: AgentConfig[Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from .state.approval import Approval
+from .approval import Approval
 from .state.message import Message, ToolCall
 from .state.reply import Reply
 

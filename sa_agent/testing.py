@@ -30,7 +30,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.function import AgentInfo, DeltaThinkingPart, DeltaToolCall, FunctionModel
 from pydantic_core import to_jsonable_python
 
-from .turn import models
+from .turn.setup import overrides
 
 __all__ = ["Request", "ScriptedModel", "call", "use_model"]
 
@@ -139,12 +139,12 @@ def _part(item: Any, info: AgentInfo) -> Any:
 @contextmanager
 def use_model(cls: type, model: M) -> Iterator[M]:
     """Make ``model`` answer for ``cls`` and its subclasses, in every thread, whatever they name."""
-    previous = models.overrides.get(cls)
-    models.overrides[cls] = model
+    previous = overrides.get(cls)
+    overrides[cls] = model
     try:
         yield model
     finally:
         if previous is None:
-            del models.overrides[cls]
+            del overrides[cls]
         else:
-            models.overrides[cls] = previous
+            overrides[cls] = previous

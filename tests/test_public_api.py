@@ -9,8 +9,8 @@ import typing
 from pathlib import Path
 
 from sa_agent.api.handles import AsyncHandle, Handle
-from sa_agent.api.options import PromptOptions, TurnOptions
 from sa_agent.cli import _parser
+from sa_agent.config import PromptOptions, TurnOptions
 from sa_agent.orm.queries import ModelQueries
 from sa_agent.stores import settings, storage
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ..config import Commit
+from ..config import Commit, TurnOptions, checked_options
 from ..core.bridge import Bridge
 from ..core.lease import Lease
 from ..core.protocols import Backend
-from .options import TurnOptions, checked
 
 
 class Access:
@@ -16,7 +15,7 @@ class Access:
 
     def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
         backend, config = self._backend, self._backend.spec.config
-        given = checked({"commit": commit, "wait": wait}, TurnOptions)
+        given = checked_options({"commit": commit, "wait": wait}, TurnOptions)
         repository = backend.repository(given.get("commit", config.commit))
         wait = given.get("wait", config.wait)
         return Lease(backend, repository, self._bridge, wait=wait)

@@ -15,8 +15,7 @@ from ..core.outbox import ConversationId
 from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
 from ..errors import ConfigError
-from .handles import Handle
-from .speaker import AskMixin
+from .handles import AskMixin, Handle
 
 if TYPE_CHECKING:
     from pydantic_ai.output import OutputSpec

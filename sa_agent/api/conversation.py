@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from .. import formats
-from ..config import Commit
+from ..approval import Approval
+from ..config import Commit, PromptOptions, TurnOptions, checked_options
 from ..core.lease import Lease
 from ..errors import Busy, InputError
 from ..memory.recall import Recaller
-from ..state.approval import Approval, Decision
+from ..state.approval import Decision
 from ..state.document import Document, reading
 from ..state.encoding import checked_text, digest, dumps, now
 from ..state.entry import added
@@ -22,7 +23,6 @@ from ..state.reply import Reply
 from ..turn import start
 from . import edits, snapshots
 from .memory_operations import MemoryOperations
-from .options import PromptOptions, TurnOptions, checked
 from .overview import Overview, overview_of
 from .store_operations import StoreOperations
 
@@ -53,7 +53,7 @@ class Conversation(MemoryOperations, StoreOperations):
     async def talk(
         self, prompt: str, options: Mapping[str, Any], *, events: bool = False
     ) -> Reply[Any]:
-        given = checked(options, PromptOptions)
+        given = checked_options(options, PromptOptions)
         checked_text(prompt, "The prompt")
         key = digest(checked_text(given["key"], "key")) if "key" in given else None
         turn = await self._turn(given, events=events)
@@ -71,7 +71,7 @@ class Conversation(MemoryOperations, StoreOperations):
         self, *, schema: Any = None, **options: Unpack[TurnOptions]
     ) -> Reply[Any] | None:
         """Continue an unfinished turn without repeating its finished steps. None if none is."""
-        turn = await self._turn(checked({**options, "schema": schema}, TurnOptions))
+        turn = await self._turn(checked_options({**options, "schema": schema}, TurnOptions))
         return await turn.take(start.resumed)
 
     async def approve(
@@ -103,7 +103,7 @@ class Conversation(MemoryOperations, StoreOperations):
         by = checked_text(by, "by") if by else None
         decision = Decision(status, now(), by, checked_text(reason, "reason") if reason else None)
         opening = start.Decided(checked_text(id, "The approval's id"), decision)
-        reply = await (await self._turn(checked(options, TurnOptions))).take(opening)
+        reply = await (await self._turn(checked_options(options, TurnOptions))).take(opening)
         assert reply is not None
         return reply
 
@@ -150,7 +150,7 @@ class Conversation(MemoryOperations, StoreOperations):
 
     async def compact(self, *, keep: int = 0, **options: Unpack[TurnOptions]) -> Summary | None:
         """Fold all but the latest ``keep`` messages into the summary. None are deleted."""
-        turn = await self._turn(checked(options, TurnOptions))
+        turn = await self._turn(checked_options(options, TurnOptions))
         return await turn.compact(count(keep, "keep") or 0)
 
     async def add(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..approval import Approval
 from ..formats.controls import spell_out
-from ..state.approval import Approval
 from ..state.message import Message, ToolCall
 from . import terminal
 from .tables import cell

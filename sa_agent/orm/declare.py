@@ -14,8 +14,7 @@ import sqlalchemy
 from sqlalchemy import event
 from sqlalchemy.orm import Mapper
 
-from ..api.handles import Handle
-from ..api.speaker import AskMixin
+from ..api.handles import AskMixin, Handle
 from ..config import AgentConfig, given_options
 from ..core.spec import Spec
 from ..errors import ConfigError

@@ -6,18 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+from ..approval import Approval
 from .encoding import digest, expect, pack, read_time, unpack, without_empty
 from .message import ToolCall
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    """A call that waits for ``approve(id)`` or ``deny(id)``."""
-
-    id: str
-    name: str
-    args: dict[str, Any]
-    requested_at: datetime
 
 
 @dataclass(frozen=True, slots=True)

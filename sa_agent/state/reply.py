@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from ..approval import Approval
 from ..config import Output
 from ..errors import ApprovalNeeded
-from .approval import Approval
 from .encoding import dumps, unpack
 from .entry import Entry
 from .message import ToolCall, Usage

@@ -5,7 +5,8 @@ from __future__ import annotations
 import uuid
 from dataclasses import dataclass, replace
 
-from .approval import Approval, StoredApproval, same_call
+from ..approval import Approval
+from .approval import StoredApproval, same_call
 from .document import Document, OpenTurn
 from .encoding import digest, dumps, now
 from .entry import Entry, answer, note

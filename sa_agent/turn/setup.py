@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,22 +14,35 @@ from typing import Any
 from pydantic import PydanticUserError
 from pydantic_ai import Agent, DeferredToolRequests, UserError
 from pydantic_ai.capabilities import Instrumentation
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.providers import Provider
 from pydantic_core import SchemaError
 
+from ..core import compat
 from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..memory.tools import memory_tools
 from ..state.encoding import clean_text
-from . import models
 from .toolset import Tools, tools_for
 
 # How often a model may get a tool's arguments, or the schema, wrong in a row.
 _RETRIES = 3
 _SCHEMAS = 64
+
+#: What ``testing.use_model`` has put in place of each class's model.
+overrides: dict[type, Model] = {}
+
+_CACHE_SIZE = 64
+_PROVIDER_SETTING = re.compile("KEY|TOKEN|URL|ENDPOINT|REGION|PROJECT")
+_EXTRAS = {"anthropic", "bedrock", "cohere", "deepseek", "google", "groq", "huggingface"}
+_EXTRAS |= {"mistral", "openai", "openrouter", "xai"}
+
+# A provider's connections belong to the loop, and the process, that opened them.
+_cache: dict[asyncio.AbstractEventLoop, dict[tuple[str, int], Model]] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cache.clear)
 
 
 @dataclass(frozen=True)
@@ -69,14 +84,14 @@ def set_up(
     def hook(name: str) -> Any:
         return settled(getattr(row, name)(), name) if hasattr(row, name) else None
 
-    choice: Any = models.override_for(spec.cls)
+    choice: Any = override_for(spec.cls)
     provider = None
     if choice is None:
         supplied = hook("set_provider")
         provider = supplied if isinstance(supplied, Provider) else None
         from_hook = None if provider else supplied
         choice = options.get("model") or from_hook or option("model") or stored_model
-    model = models.resolve(choice, provider, loop, repository.label)
+    model = resolve_model(choice, provider, loop, repository.label)
 
     instructions = options["instructions"] if "instructions" in options else option("instructions")
     if not isinstance(instructions, str | None):
@@ -133,3 +148,47 @@ def _instrumentation(tracer: Any, name: str) -> Instrumentation:
             f"provider, not {tracer!r}."
         )
     return Instrumentation(settings=InstrumentationSettings(tracer_provider=tracer))
+
+
+def override_for(cls: type) -> Model | None:
+    return next((overrides[base] for base in cls.__mro__ if base in overrides), None)
+
+
+def resolve_model(
+    choice: Any, provider: Provider[Any] | None, loop: asyncio.AbstractEventLoop, label: str
+) -> Model:
+    if isinstance(choice, Model):
+        compat.share(choice)
+        return choice
+    if choice is None:
+        raise ConfigError(f'{label} has no model. Give it one, as in model="openai:gpt-5".')
+    if not isinstance(choice, str):
+        raise ConfigError(
+            f'The model of {label} must be "provider:name" or a Pydantic AI Model, not {choice!r}.'
+        )
+    if provider is not None:
+        name = choice if ":" in choice else f"{provider.name}:{choice}"
+        return resolve_model(_build(name, provider, label), None, loop, label)
+    for closed in [known for known in list(_cache) if known.is_closed()]:
+        _cache.pop(closed, None)
+    models = _cache.setdefault(loop, {})
+    settings = [os.environ.get(name) for name in os.environ if _PROVIDER_SETTING.search(name)]
+    key = (choice, hash(tuple(settings)))  # so that a rotated key takes effect
+    if (model := models.get(key)) is None:
+        if len(models) >= _CACHE_SIZE:
+            models.clear()
+        model = models[key] = _build(choice, None, label)
+    return model
+
+
+def _build(name: str, provider: Provider[Any] | None, label: str) -> Model:
+    try:
+        return infer_model(name, lambda _: provider) if provider else infer_model(name)
+    except ImportError as error:
+        vendor = re.split("[:-]", name)[0]
+        extra = vendor if vendor in _EXTRAS else "openai" if "openai" in str(error) else None
+        fix = f'Install it with: pip install "sa-agent[{extra}]"' if extra else str(error)
+        raise ConfigError(f"The model {name!r} of {label} needs an extra. {fix}") from error
+    except (UserError, ValueError) as error:
+        cause = str(error).partition("To try Pydantic AI")[0].strip()  # its Agent is not ours
+        raise ConfigError(f"The model {name!r} of {label} cannot be used. {cause}") from error

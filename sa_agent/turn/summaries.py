@@ -21,8 +21,8 @@ from ..state.entry import Entry
 from ..state.fact import Note
 from ..state.message import Summary, Usage
 from ..state.turn_state import TurnState
-from . import models, window
-from .setup import Setup
+from . import window
+from .setup import Setup, override_for, resolve_model
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. Given the summary so far and the next "
@@ -63,8 +63,8 @@ class Summarizer:
     def __init__(self, lease: Lease, spec: Spec, setup: Setup) -> None:
         rule = spec.config.compact or Compact()
         model = setup.model
-        if rule.model is not None and models.override_for(spec.cls) is None:
-            model = models.resolve(
+        if rule.model is not None and override_for(spec.cls) is None:
+            model = resolve_model(
                 rule.model, None, asyncio.get_running_loop(), lease.repository.label
             )
         self._lease = lease

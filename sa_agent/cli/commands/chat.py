@@ -12,8 +12,8 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
+from ...approval import Approval
 from ...errors import Busy, Cancelled, InputError
-from ...state.approval import Approval
 from ...state.reply import Reply
 from .. import options, terminal, transcript, turns
 from ..database import on_rows
