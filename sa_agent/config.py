@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypedDict
 
 from typing_extensions import TypeVar
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from pydantic_ai.messages import UserContent
     from pydantic_ai.models import Model
     from pydantic_ai.output import OutputSpec
-
-    from .stores import Storage
 
 T = TypeVar("T")
 Output = TypeVar("Output", default=str, covariant=True)
@@ -119,6 +117,13 @@ class Recall:
         check_seconds("Recall timeout", self.timeout)
 
 
+class _Storage(Protocol):
+    """``sa_agent.Storage``, which is above this module."""
+
+    @property
+    def _sink(self) -> Any: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig(Generic[Output]):
     """The options of ``acts_as_agent``, ``AgentMixin`` and ``Agent``."""
@@ -148,7 +153,7 @@ class AgentConfig(Generic[Output]):
     owner: str | None = None
     facts: bool | Facts = False
     recall: Recall | None = None
-    storage: Storage | None = None
+    storage: _Storage | None = None
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if args:
@@ -186,7 +191,7 @@ class AgentConfig(Generic[Output]):
         for name in ("data_column", "accessor"):
             if not str(getattr(self, name)).isidentifier():
                 raise ConfigError(f"{name} must be a Python name, not {getattr(self, name)!r}.")
-        if self.storage is not None and not hasattr(self.storage, "_write"):
+        if self.storage is not None and not hasattr(self.storage, "_sink"):
             raise ConfigError(f"storage must be a Storage(...), not {type(self.storage).__name__}.")
         if self.gin_index and self.format not in ("auto", "jsonb"):
             raise ConfigError('gin_index needs JSONB: use format="auto" or format="jsonb".')

@@ -11,7 +11,7 @@ from ..config import AgentConfig, Commit, Output
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge
 from ..core.in_memory import DocumentCell, InMemoryRepository
 from ..core.in_store import StoreRepository
-from ..core.outbox import ConversationId
+from ..core.outbox import ConversationId, Outbox
 from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
 from ..errors import ConfigError
@@ -62,15 +62,15 @@ class Agent(AskMixin, Handle, Generic[Output]):
         if unfit := [option for option in options if option in _ROW_ONLY]:
             raise ConfigError(f"{unfit[0]} is an option of rows, and an Agent has no table.")
         self.__agent__ = AgentConfig(schema=schema, **options)
-        source = (
+        named = (
             None
             if name is None
             else ConversationId(_name(name, "name"), _name(conversation, "conversation"))
         )
-        super().__init__(AgentBackend(Spec(type(self), self.__agent__), self, source))
+        super().__init__(AgentBackend(Spec(type(self), self.__agent__), self, named))
 
     def __agent_backend__(self) -> Backend:
-        return self._backend
+        return self._agent_backend
 
 
 def _name(value: object, what: str) -> str:
@@ -82,18 +82,18 @@ def _name(value: object, what: str) -> str:
 
 
 class AgentBackend:
-    def __init__(self, spec: Spec, row: Any, source: ConversationId | None) -> None:
+    def __init__(self, spec: Spec, row: Any, named: ConversationId | None) -> None:
         self.spec = spec
         self.row = row
         self._cell = DocumentCell()
-        self._source = source or ConversationId(spec.name, self._cell.address)
-        storage = spec.config.storage
-        self._store = storage._home(source.agent) if storage and source else None
+        self._id = named or ConversationId(spec.name, self._cell.address)
+        self._store = spec.sink.state_store(named.agent) if spec.sink and named else None
 
     def repository(self, commit: Commit) -> Repository:
+        outbox = Outbox(self.spec.sink, lambda: self._id) if self.spec.sink else None
         if self._store is not None:
-            return StoreRepository(self._store, self._source, self.spec.config.lease)
-        return InMemoryRepository(self._cell, self.spec.name, self._source)
+            return StoreRepository(self._store, self._id, self.spec.config.lease, outbox)
+        return InMemoryRepository(self._cell, self.spec.name, outbox)
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         return ThreadBridge(nullcontext())

@@ -4,32 +4,41 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from .. import formats
 from ..approval import Approval
 from ..config import Commit, PromptOptions, TurnOptions, checked_options
-from ..core.lease import Lease
+from ..core.bridge import Bridge
+from ..core.lease import Lease, own_turn
+from ..core.outbox import await_problems
+from ..core.protocols import Backend, Repository
 from ..errors import Busy, InputError
-from ..memory.recall import Recaller
+from ..memory import facts, recall
+from ..memory.search import Hit
 from ..state.approval import Decision
 from ..state.document import Document, reading
 from ..state.encoding import checked_text, digest, dumps, now
-from ..state.entry import added
+from ..state.entry import Entry, added
+from ..state.fact import Fact
 from ..state.message import Message, Summary, Usage
 from ..state.query import Filters, Moment, Query, count, moment
+from ..state.record import Erasure, LogItem
 from ..state.reply import Reply
+from ..state.turn_state import TurnState
 from ..turn import start
 from . import edits, snapshots
-from .memory_operations import MemoryOperations
 from .overview import Overview, overview_of
-from .store_operations import StoreOperations
+from .resend import resend
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
 
     from ..turn.turn import Turn
+
+T = TypeVar("T")
 
 _imported = False
 
@@ -42,28 +51,28 @@ async def _import_pydantic_ai() -> None:
         _imported = True
 
 
-class Conversation(MemoryOperations, StoreOperations):
-    async def _turn(self, options: Mapping[str, Any], *, events: bool = False) -> Turn:
-        lease = self._lease(options.get("commit"), options.get("wait"))
-        await _import_pydantic_ai()
-        from ..turn.turn import Turn
+class Conversation:
+    """Made for one call, with the bridge that suits its caller."""
 
-        return Turn(self._backend, lease, options, events=events)
+    def __init__(self, backend: Backend, bridge: Bridge) -> None:
+        self._backend = backend
+        self._spec = backend.spec
+        self._bridge = bridge
+
+    # Turns and approvals.
 
     async def talk(
         self, prompt: str, options: Mapping[str, Any], *, events: bool = False
     ) -> Reply[Any]:
         given = checked_options(options, PromptOptions)
-        checked_text(prompt, "The prompt")
+        entry = Entry("user", checked_text(prompt, "The prompt"))
         key = digest(checked_text(given["key"], "key")) if "key" in given else None
         turn = await self._turn(given, events=events)
-        from ..turn.prompt import prompt_entry
-
         if "attachments" in given:
-            entry = await asyncio.to_thread(prompt_entry, prompt, given["attachments"])
-        else:
-            entry = prompt_entry(prompt, None)
-        reply = await turn.take(start.Prompted(entry, key))
+            from ..turn.prompt import with_attachments
+
+            entry = await asyncio.to_thread(with_attachments, entry.text, given["attachments"])
+        reply = await turn.take(partial(start.with_prompt, entry, key))
         assert reply is not None
         return reply
 
@@ -72,7 +81,7 @@ class Conversation(MemoryOperations, StoreOperations):
     ) -> Reply[Any] | None:
         """Continue an unfinished turn without repeating its finished steps. None if none is."""
         turn = await self._turn(checked_options({**options, "schema": schema}, TurnOptions))
-        return await turn.take(start.resumed)
+        return await turn.take(start.resume)
 
     async def approve(
         self, id: str, *, by: str | None = None, schema: Any = None, **options: Unpack[TurnOptions]
@@ -102,17 +111,15 @@ class Conversation(MemoryOperations, StoreOperations):
     ) -> Reply[Any]:
         by = checked_text(by, "by") if by else None
         decision = Decision(status, now(), by, checked_text(reason, "reason") if reason else None)
-        opening = start.Decided(checked_text(id, "The approval's id"), decision)
-        reply = await (await self._turn(checked_options(options, TurnOptions))).take(opening)
+        decided = partial(start.with_decision, checked_text(id, "The approval's id"), decision)
+        reply = await (await self._turn(checked_options(options, TurnOptions))).take(decided)
         assert reply is not None
         return reply
 
     async def cancel(self) -> bool:
         """Stop the running turn, in any process, or close an abandoned one. False if none."""
         lease = self._lease(wait=0)
-        if await lease.with_retries(
-            lambda: lease.repository.transaction(lease.repository.request_cancel)
-        ):
+        if await lease.with_retries(lease.repository.request_cancel):
             return True
         try:
             return await lease.edit(edits.close_unfinished)
@@ -123,6 +130,8 @@ class Conversation(MemoryOperations, StoreOperations):
         """The calls that wait for a decision, oldest first."""
         approvals = await self._lease().read(lambda document: document.approvals)
         return [request.approval for request in approvals if request.decision is None]
+
+    # The history.
 
     async def messages(self, **filters: Unpack[Filters]) -> list[Message]:
         """The conversation, oldest first. ``limit`` and ``offset`` count from the newest."""
@@ -137,7 +146,7 @@ class Conversation(MemoryOperations, StoreOperations):
         await _import_pydantic_ai()
         from ..state import model_messages
 
-        with reading(lease.repository.label):
+        with reading(lease.label):
             return model_messages.to_messages(entries)
 
     async def usage(self) -> Usage:
@@ -246,6 +255,124 @@ class Conversation(MemoryOperations, StoreOperations):
         await lease.edit(lambda state: edits.fork_into(lease.repository, state, source))
         await self._embed(lease, source.seq)
 
+    async def erase(self, *, commit: Commit | None = None, wait: float | None = None) -> Erasure:
+        """Remove everything held for this conversation, even if it cannot be read."""
+        lease = self._lease(commit, wait)
+        await lease.edit(edits.erase, read=False)
+        if (outbox := lease.repository.outbox) is None:
+            return Erasure(1, {})
+        if outbox.erasure is None:
+            return Erasure(1, {"all": "they are erased when you commit"})
+        return Erasure(1, await await_problems(outbox.erasure))
+
+    # Facts and recall, whose rules are in `memory`.
+
+    async def remember(
+        self,
+        key: str,
+        value: Any,
+        *,
+        metadata: dict[str, Any] | None = None,
+        expires: Moment | None = None,
+        commit: Commit | None = None,
+        wait: float | None = None,
+    ) -> None:
+        """Keep a JSON value by name. ``expires`` is a time, or a period such as ``"30d"``."""
+        facts.require(self._spec)
+        fact = facts.new_fact(key, value, metadata, expires)
+        await self._edit_or_amend(partial(facts.remember, fact), commit, wait)
+
+    async def forget(
+        self, key: str, *, commit: Commit | None = None, wait: float | None = None
+    ) -> bool:
+        """Drop a fact. False if there was none."""
+        facts.require(self._spec)
+        return await self._edit_or_amend(
+            partial(facts.forget, facts.checked_key(key)), commit, wait
+        )
+
+    async def facts(self) -> dict[str, Any]:
+        """The value of every fact that has not expired, by key."""
+        return {key: fact.value for key, fact in (await facts.read(self._lease())).items()}
+
+    async def fact(self, key: str) -> Fact | None:
+        """One fact, with its metadata and times."""
+        return (await facts.read(self._lease())).get(facts.checked_key(key))
+
+    async def note(
+        self,
+        text: str,
+        kind: str = "note",
+        *,
+        metadata: dict[str, Any] | None = None,
+        commit: Commit | None = None,
+        wait: float | None = None,
+    ) -> None:
+        """Keep free text for ``recall`` to find. It is not a message of the conversation."""
+        recall.require(self._spec)
+        note = recall.new_note(text, kind, metadata)
+        await self._edit_or_amend(partial(recall.add_note, note), commit, wait)
+        if not own_turn(self._backend.row):
+            await self._embed(self._lease(commit, wait), 0)
+
+    async def recall(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        scope: Literal["owner", "row"] = "owner",
+        kinds: str | Iterable[str] | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        min_score: float | None = None,
+    ) -> list[Hit]:
+        """The best ``k`` messages, summaries and notes of the row's owner, or of the row."""
+        recall.require(self._spec)
+        search = recall.new_search(query, k, scope, kinds, since, until, min_score)
+        return await recall.Recaller(self._lease()).search(search, strict=True)
+
+    async def reindex(
+        self, *, everything: bool = False, commit: Commit | None = None, wait: float | None = None
+    ) -> int:
+        """Index and embed the texts that lack it, or embed ``everything`` again."""
+        return await recall.Recaller(self._lease(commit, wait)).rebuild(everything=everything)
+
+    # The further stores.
+
+    async def log_command(self, text: str, *, commit: Commit | None = None) -> None:
+        """Record one of the app's own commands in the further stores, if there are any."""
+        command = LogItem("command", "app", checked_text(text, "The command"))
+        lease = self._lease(commit)
+        if self._spec.sink is not None:
+            await lease.with_retries(partial(lease.repository.log, command))
+
+    async def sync(self) -> int:
+        """Send the further stores all messages and facts again. Returns how many records."""
+        return await resend(self._lease())
+
+    def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
+        checked_options({"commit": commit, "wait": wait}, TurnOptions)
+        return Lease(self._backend, self._bridge, commit, wait)
+
+    async def _turn(self, options: Mapping[str, Any], *, events: bool = False) -> Turn:
+        lease = Lease(self._backend, self._bridge, options.get("commit"), options.get("wait"))
+        await _import_pydantic_ai()
+        from ..turn.turn import Turn
+
+        return Turn(lease, options, events=events)
+
+    async def _edit_or_amend(
+        self,
+        change: Callable[[Repository, TurnState], T],
+        commit: Commit | None,
+        wait: float | None,
+    ) -> T:
+        """From one of the row's own tools, the change is part of that turn."""
+        if turn := own_turn(self._backend.row):
+            return await turn.amend(partial(change, turn.repository), self._bridge)
+        lease = self._lease(commit, wait)
+        return await lease.edit(partial(change, lease.repository))
+
     async def _embed(self, lease: Lease, added: int) -> None:
-        if recall := self._backend.spec.config.recall:
-            await Recaller(lease, recall).catch_up(added)
+        if self._spec.config.recall:
+            await recall.Recaller(lease).catch_up(added)

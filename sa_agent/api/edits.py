@@ -9,7 +9,7 @@ from ..core.outbox import remembered
 from ..core.protocols import Repository
 from ..errors import InputError
 from ..memory.search import SUMMARY
-from ..state.document import Document
+from ..state.document import Changes, Document
 from ..state.entry import Entry
 from ..state.fact import Note
 from ..state.query import Query
@@ -99,15 +99,17 @@ def replace_with(state: TurnState, source: Document) -> None:
     document = source.copy()
     document.approvals = []
     if summary := document.summary:
-        document.notes = [Note(summary.text, SUMMARY, {}, summary.created_at, summary.last_seq)]
+        document.changes.notes = [
+            Note(summary.text, SUMMARY, {}, summary.created_at, summary.last_seq)
+        ]
     turn = document.turn.seq if document.turn else None
     TurnState(document, [entry for entry in document.messages if entry.turn == turn]).close()
     document.seq = max(document.seq, state.document.seq)
     document.in_table = state.document.in_table
-    document.dropped = [(0, _LAST_SEQ)]
-    document.written = list(document.messages)
+    document.changes.dropped = [(0, _LAST_SEQ)]
+    document.changes.written = list(document.messages)
     document.log("command", "restore")
-    document.log_items += map(remembered, document.facts.values())
+    document.changes.log += map(remembered, document.facts.values())
     state.document = document
 
 
@@ -120,7 +122,7 @@ def fork_into(repository: Repository, state: TurnState, source: Document) -> Non
 
 
 def erase(state: TurnState) -> None:
-    state.document = Document(dropped=[(0, _LAST_SEQ)])
+    state.document = Document(changes=Changes(dropped=[(0, _LAST_SEQ)], erased=True))
 
 
 def close_unfinished(state: TurnState) -> bool:

@@ -56,7 +56,9 @@ class AskMixin:
     ) -> Reply[T]: ...
     def talk(self: Any, prompt: str, **options: Any) -> Reply[Any]:
         """Take a turn and return its `Reply`."""
-        return _talk(self, "talk", prompt, options)
+        backend = backend_of(self)
+        bridge = backend.blocking_bridge("talk")
+        return bridge.run(Conversation(backend, bridge).talk(prompt, options))
 
     @overload
     def ask(
@@ -68,7 +70,9 @@ class AskMixin:
     def ask(self, prompt: str, *, schema: OutputSpec[T], **options: Unpack[PromptOptions]) -> T: ...
     def ask(self: Any, prompt: str, **options: Any) -> Any:
         """Take a turn and return the answer. Raises `ApprovalNeeded` if the turn pauses."""
-        return answer_of(_talk(self, "ask", prompt, options))
+        backend = backend_of(self)
+        bridge = backend.blocking_bridge("ask")
+        return answer_of(bridge.run(Conversation(backend, bridge).talk(prompt, options)))
 
     @overload
     async def atalk(
@@ -84,7 +88,9 @@ class AskMixin:
     ) -> Reply[T]: ...
     async def atalk(self: Any, prompt: str, **options: Any) -> Reply[Any]:
         """`talk`, to await."""
-        return await _atalk(self, "atalk", prompt, options)
+        backend = backend_of(self)
+        bridge = backend.loop_bridge("atalk")
+        return await Conversation(backend, bridge).talk(prompt, options)
 
     @overload
     async def aask(
@@ -100,25 +106,16 @@ class AskMixin:
     ) -> T: ...
     async def aask(self: Any, prompt: str, **options: Any) -> Any:
         """`ask`, to await."""
-        return answer_of(await _atalk(self, "aask", prompt, options))
-
-
-def _talk(agent: Any, method: str, prompt: str, options: dict[str, Any]) -> Reply[Any]:
-    backend = backend_of(agent)
-    bridge = backend.blocking_bridge(method)
-    return bridge.run(Conversation(backend, bridge).talk(prompt, options))
-
-
-async def _atalk(agent: Any, method: str, prompt: str, options: dict[str, Any]) -> Reply[Any]:
-    backend = backend_of(agent)
-    return await Conversation(backend, backend.loop_bridge(method)).talk(prompt, options)
+        backend = backend_of(self)
+        bridge = backend.loop_bridge("aask")
+        return answer_of(await Conversation(backend, bridge).talk(prompt, options))
 
 
 def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncHandle, P], Work[T]]:
     @functools.wraps(operation)
     async def method(self: AsyncHandle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        bridge = self._backend.loop_bridge(operation.__name__)
-        return await operation(Conversation(self._backend, bridge), *args, **kwargs)
+        bridge = self._agent_backend.loop_bridge(operation.__name__)
+        return await operation(Conversation(self._agent_backend, bridge), *args, **kwargs)
 
     return method
 
@@ -126,8 +123,8 @@ def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncHandle, 
 def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[Handle, P], T]:
     @functools.wraps(operation)
     def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        bridge = self._backend.blocking_bridge(operation.__name__)
-        return bridge.run(operation(Conversation(self._backend, bridge), *args, **kwargs))
+        bridge = self._agent_backend.blocking_bridge(operation.__name__)
+        return bridge.run(operation(Conversation(self._agent_backend, bridge), *args, **kwargs))
 
     return method
 
@@ -140,7 +137,7 @@ class AsyncHandle:
     """A conversation, for a row of an ``AsyncSession``."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._agent_backend = backend
 
     messages = _awaitable(Conversation.messages)
     model_messages = _awaitable(Conversation.model_messages)
@@ -173,7 +170,9 @@ class AsyncHandle:
     async def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
         target = backend_of(onto)
-        source = await Conversation(self._backend, self._backend.loop_bridge("fork")).whole()
+        source = await Conversation(
+            self._agent_backend, self._agent_backend.loop_bridge("fork")
+        ).whole()
         await Conversation(target, target.loop_bridge("fork")).adopt(source, commit, wait)
         return onto
 
@@ -181,9 +180,9 @@ class AsyncHandle:
         self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
     ) -> AsyncGenerator[Event, None]:
         """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._backend.loop_bridge("stream")
+        bridge = self._agent_backend.loop_bridge("stream")
         given = {**options, "schema": schema}
-        work = Conversation(self._backend, bridge).talk(prompt, given, events=True)
+        work = Conversation(self._agent_backend, bridge).talk(prompt, given, events=True)
         async with aclosing(bridge.stream(work)) as events:
             async for event in events:
                 yield event
@@ -193,12 +192,12 @@ class Handle:
     """A conversation: everything but ``talk`` and ``ask``."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._agent_backend = backend
 
     @property
     def aio(self) -> AsyncHandle:
         """The same methods, to await."""
-        return AsyncHandle(self._backend)
+        return AsyncHandle(self._agent_backend)
 
     messages = _blocking(Conversation.messages)
     model_messages = _blocking(Conversation.model_messages)
@@ -231,8 +230,8 @@ class Handle:
     def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
         target = backend_of(onto)
-        bridge = self._backend.blocking_bridge("fork")
-        source = bridge.run(Conversation(self._backend, bridge).whole())
+        bridge = self._agent_backend.blocking_bridge("fork")
+        source = bridge.run(Conversation(self._agent_backend, bridge).whole())
         bridge = target.blocking_bridge("fork")
         bridge.run(Conversation(target, bridge).adopt(source, commit, wait))
         return onto
@@ -241,7 +240,7 @@ class Handle:
         self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
     ) -> Generator[Event, None, None]:
         """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._backend.blocking_bridge("stream")
+        bridge = self._agent_backend.blocking_bridge("stream")
         given = {**options, "schema": schema}
-        work = Conversation(self._backend, bridge).talk(prompt, given, events=True)
+        work = Conversation(self._agent_backend, bridge).talk(prompt, given, events=True)
         yield from bridge.iterate(work)

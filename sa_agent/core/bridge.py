@@ -16,6 +16,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ..errors import Cancelled, ConfigError
@@ -23,9 +24,13 @@ from ..events import Event
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
+WaitFor = Callable[[Awaitable[Any]], Any]
 
 
 class Bridge(Protocol):
+    #: Waits for a coroutine from inside a call. None where that cannot be done.
+    wait_for: WaitFor | None
+
     async def call(self, function: Callable[[], T]) -> T:
         """Run session work. Once begun it finishes, even if the awaiting task is cancelled."""
 
@@ -120,13 +125,15 @@ class _Job:
 class ThreadBridge:
     """For a sync caller. ``lock`` keeps out the threads in which plain tools run."""
 
+    wait_for: WaitFor | None = None
+
     def __init__(self, lock: AbstractContextManager[Any]) -> None:
         self._lock = lock
         self._mail: queue.SimpleQueue[_Job | asyncio.Task[Any]] = queue.SimpleQueue()
 
     async def call(self, function: Callable[[], T]) -> T:
         context = contextvars.copy_context()
-        job = _Job(asyncio.get_running_loop().create_future(), lambda: context.run(function))
+        job = _Job(asyncio.get_running_loop().create_future(), partial(context.run, function))
         self._mail.put(job)
         value: T
         value, error = await uninterrupted(job.done)
@@ -212,8 +219,12 @@ class LoopBridge:
     """For an async caller. ``run_sync`` runs session work; ``lock`` is the session's."""
 
     def __init__(
-        self, run_sync: Callable[[Callable[[], Any]], Awaitable[Any]], lock: asyncio.Lock
+        self,
+        run_sync: Callable[[Callable[[], Any]], Awaitable[Any]],
+        lock: asyncio.Lock,
+        wait_for: WaitFor | None = None,
     ) -> None:
+        self.wait_for = wait_for
         self._run_sync = run_sync
         self._session_lock = lock
         self._lock = _inner_locks.get({}).get(lock, lock)

@@ -4,54 +4,48 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Awaitable, Callable, Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from ..formats import open_column
-from ..state.document import Document, to_text
+from ..state.document import Changes, Document, to_text
 from ..state.entry import Entry
 from ..state.query import Query
-from .outbox import ConversationId
+from ..state.record import LogItem
+from ..state.turn_state import TurnState
+from .outbox import Outbox
+from .protocols import Address, Change, TryAgain, reentered, turn_state
 
 T = TypeVar("T")
 
 _turnstile = threading.Lock()
 
 
-class DocumentRepository:
-    """What is the same for every home that has one document and no database."""
+class DocumentRepository(ABC):
+    """What is the same for every repository that has one document and no database."""
 
-    facts = None
-    index = None
-
-    def __init__(self, label: str, address: str, source: ConversationId | None) -> None:
+    def __init__(self, label: str, address: str, outbox: Outbox | None) -> None:
         self.label = label
-        self.address = address
-        self.identity: Hashable = address
-        self.wait_for: Callable[[Awaitable[Any]], Any] | None = None
+        self.address = Address(address)
+        self.outbox = outbox
         self.holding = False
         self.cancel_requested = False
-        self._source = source
-        self._actions: list[Callable[[], object]] = []
 
-    def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
-        actions = self._actions = []
-        result = work()
-        for action in actions:
-            action()
-        return result
+    @abstractmethod
+    def _get(self) -> Any:
+        """The document, as JSON data or text."""
 
-    def after_commit(self, action: Callable[[], object]) -> None:
-        self._actions.append(action)
+    @abstractmethod
+    def _take(self, *, read: bool) -> Any:
+        """The same, for a claim. Raises `TryAgain` if a turn is running."""
 
-    def source(self) -> ConversationId | None:
-        return self._source
+    @abstractmethod
+    def _put(self, stored: dict[str, Any], *, hold: bool) -> None: ...
 
-    def can_retry(self, error: Exception) -> bool:
-        return self.is_contention(error)
-
-    def is_contention(self, error: Exception) -> bool:
-        return False
+    @abstractmethod
+    def _finish(self) -> None:
+        """A claim or a save has ended, however."""
 
     def select(self, document: Document, query: Query) -> list[Entry]:
         return query.apply(document.messages)
@@ -59,21 +53,70 @@ class DocumentRepository:
     def count(self, document: Document, query: Query) -> int:
         return len(self.select(document, query))
 
-    def _dump(self, document: Document) -> dict[str, Any]:
-        document.notes, document.dropped = [], []  # there is no index or table to follow them
-        return document.dump()
+    def load(self, reader: Callable[[Document], T]) -> T:
+        return reader(open_column(self._get(), self.label))
 
-    def refresh(self, *, everything: bool) -> None:
-        """There is no other copy to read."""
-
-    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
+    def claim(
+        self,
+        change: Change[tuple[T, bool]],
+        *,
+        read: bool,
+        refresh: bool,
+        enclosing: Collection[Address],
+    ) -> tuple[TurnState, T]:
+        if self.address in enclosing:
+            raise reentered(self.label)
         try:
-            return tool()
-        except Exception as error:
-            return error
+            state = turn_state(self, open_column(self._take(read=read), self.label))
+            before = state.document.copy()
+            result, hold = change(state)
+            if hold or state.document != before:
+                self._write(state.document, hold=hold)
+        finally:
+            self._finish()
+        return state, result
 
-    def leave_session(self) -> None:
+    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
+        try:
+            result = change(state)
+            self._write(state.document, hold=hold)
+        finally:
+            self._finish()
+        return result
+
+    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
+        before = state.copy()
+        outcome: T | Exception
+        try:
+            outcome = change(state)
+        except Exception as error:
+            outcome = error
+            state.revert(before)
+        self._write(state.document, hold=True)
+        return outcome
+
+    @abstractmethod
+    def renew(self) -> None: ...
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @abstractmethod
+    def request_cancel(self) -> bool: ...
+
+    def log(self, item: LogItem) -> None:
+        self._send(Changes(log=[item]), self.load(lambda document: document.last_turn))
+
+    def leave_session(self) -> None:  # noqa: B027
         """There is no session."""
+
+    def _write(self, document: Document, *, hold: bool) -> None:
+        self._put(document.dump(), hold=hold)
+        self._send(document.take_changes(), document.last_turn)
+
+    def _send(self, changes: Changes, turn: int) -> None:
+        if self.outbox:
+            self.outbox.prepare(changes, turn)()
 
 
 class DocumentCell:
@@ -92,39 +135,34 @@ class DocumentCell:
 
 
 class InMemoryRepository(DocumentRepository):
-    def __init__(
-        self, cell: DocumentCell, label: str, source: ConversationId | None = None
-    ) -> None:
-        super().__init__(label, cell.address, source)
+    def __init__(self, cell: DocumentCell, label: str, outbox: Outbox | None = None) -> None:
+        super().__init__(label, cell.address, outbox)
         self._cell = cell
 
-    def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
-        try:
-            return super().transaction(work)
-        finally:
-            if not self.holding and self._cell.holder is self:
-                self._cell.holder = None
+    def _get(self) -> Any:
+        return self._cell.get()
 
-    def load(self) -> Document:
-        return open_column(self._cell.get(), self.label)
-
-    def claim(self, *, read: bool = True) -> Document | None:
+    def _take(self, *, read: bool) -> Any:
         with _turnstile:
             if self._cell.holder is not None:
-                return None
+                raise TryAgain
             self._cell.holder = self
-        return self.load() if read else Document()
+        return self._get() if read else None
 
-    def save(self, document: Document, *, hold: bool) -> None:
-        stored = self._dump(document)
+    def _put(self, stored: dict[str, Any], *, hold: bool) -> None:
         self._cell.put(stored, to_text(stored, self.label))
         self.holding = hold
+
+    def _finish(self) -> None:
+        if not self.holding and self._cell.holder is self:
+            self._cell.holder = None
 
     def renew(self) -> None:
         """Nothing expires here: the holder cannot die while the conversation lives."""
 
     def release(self) -> None:
         self.holding = False
+        self._finish()
 
     def request_cancel(self) -> bool:
         if holder := self._cell.holder:

@@ -1,4 +1,4 @@
-"""A named ``Agent`` whose only home is one of the further stores.
+"""A named ``Agent`` that lives in one of the further stores.
 
 The store keeps one text, which is replaced only if it is still the one last read. That text
 holds the document and the lease, so a turn here waits and is fenced like a row's.
@@ -12,22 +12,22 @@ import uuid
 from typing import Any
 
 from ..errors import LeaseLost
-from ..formats import open_column
-from ..state.document import Document, reading, to_text
+from ..state.document import reading, to_text
 from ..state.encoding import expect
 from .in_memory import DocumentRepository
-from .outbox import ConversationId, StateStore
-
-
-class _Raced(LeaseLost):
-    """Someone else wrote between our read and our first write."""
+from .outbox import ConversationId, Outbox, StateStore
+from .protocols import TryAgain
 
 
 class StoreRepository(DocumentRepository):
-    def __init__(self, store: StateStore, source: ConversationId, lease: float) -> None:
-        super().__init__(f"Agent {source.agent!r}", repr(source), source)
+    def __init__(
+        self, store: StateStore, conversation: ConversationId, lease: float, outbox: Outbox | None
+    ) -> None:
+        agent, name = self._key = conversation.agent, conversation.conversation
+        # Idempotency keys derive from the address, so its spelling must never change.
+        address = f"Source(agent={agent!r}, conversation={name!r}, owner=None)"
+        super().__init__(f"Agent {agent!r}", address, outbox)
         self._store = store
-        self._key = source.agent, source.conversation
         self._seconds = lease
         self._me = uuid.uuid4().hex
         self._text: str | None = None
@@ -47,41 +47,40 @@ class StoreRepository(DocumentRepository):
             self._text, self._held = text, held
         return swapped
 
-    def _write(self, document: Any, hold: bool) -> None:
+    def _put(self, stored: dict[str, Any], *, hold: bool) -> None:
         while True:
             lease = {"holder": self._me, "until": time.time() + self._seconds} if hold else {}
-            if self._swap({"document": document, **lease}):
+            if self._swap({"document": stored, **lease}):
                 self.holding = hold
                 return
-            if not self.holding:
-                raise _Raced(f"{self.label} was changed by another writer.")
+            if not self.holding:  # someone wrote between our read and our first write
+                raise TryAgain(LeaseLost(f"{self.label} was changed by another writer."))
             self._read()
             if self._held.get("holder") != self._me:
                 self.holding = False
                 raise LeaseLost(f"{self.label} was taken over, so its last step was not saved.")
             self.cancel_requested = True  # only cancel() writes under another's lease
 
-    def is_contention(self, error: Exception) -> bool:
-        return isinstance(error, _Raced)
-
-    def load(self) -> Document:
+    def _get(self) -> Any:
         self._read()
-        return open_column(self._held["document"], self.label)
+        return self._held["document"]
 
-    def claim(self, *, read: bool = True) -> Document | None:
+    def _take(self, *, read: bool) -> Any:
         if not read:
             self._text = self._store.load(*self._key)
-            return Document()
-        return None if self._read() else open_column(self._held["document"], self.label)
+            return None
+        if self._read():
+            raise TryAgain
+        return self._held["document"]
 
-    def save(self, document: Document, *, hold: bool) -> None:
-        self._write(self._dump(document), hold)
+    def _finish(self) -> None:
+        """A claim holds nothing here until it writes."""
 
     def renew(self) -> None:
-        self._write(self._held["document"], True)
+        self._put(self._held["document"], hold=True)
 
     def release(self) -> None:
-        self._write(self._held["document"], False)
+        self._put(self._held["document"], hold=False)
 
     def request_cancel(self) -> bool:
         while self._read():

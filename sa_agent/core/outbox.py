@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from ..state.document import Changes
 from ..state.encoding import digest, dumps
 from ..state.entry import Entry
 from ..state.fact import Fact
@@ -23,6 +24,8 @@ Outcomes = dict[str, Future[str | None]]
 
 @dataclass(frozen=True)
 class ConversationId:
+    """What the further stores call a conversation."""
+
     agent: str
     conversation: str
     owner: str | None = None
@@ -35,13 +38,37 @@ class StateStore(Protocol):
 
 
 class RecordSink(Protocol):
-    """What the runtime uses of a ``Storage``. Nothing here waits or raises."""
+    """The stores of one ``Storage``. Nothing here waits or raises."""
 
-    def _write(self, records: Sequence[Record]) -> Outcomes: ...
+    def write(self, records: Sequence[Record]) -> Outcomes: ...
 
-    def _erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes: ...
+    def erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes: ...
 
-    def _home(self, agent: str) -> StateStore | None: ...
+    def state_store(self, agent: str) -> StateStore | None:
+        """Where a named ``Agent`` can live."""
+
+
+@dataclass
+class Outbox:
+    """From one operation's changes to the further stores."""
+
+    sink: RecordSink
+    #: Asked inside a transaction, since a row's owner is read from the database.
+    conversation: Callable[[], ConversationId]
+    #: None until an erasure has been sent.
+    erasure: Outcomes | None = None
+
+    def prepare(self, changes: Changes, turn: int) -> Callable[[], object]:
+        """What to call once the transaction has committed, and never if it does not."""
+        conversation = self.conversation()
+        if changes.erased:
+            return partial(self._erase, conversation)
+        return partial(
+            self.sink.write, records_of(conversation, changes.written, changes.log, turn)
+        )
+
+    def _erase(self, conversation: ConversationId) -> None:
+        self.erasure = self.sink.erase(conversation.agent, conversation.conversation, None)
 
 
 def remembered(fact: Fact) -> LogItem:
@@ -51,10 +78,10 @@ def remembered(fact: Fact) -> LogItem:
 
 
 def records_of(
-    source: ConversationId, entries: Iterable[Entry], log_items: Iterable[LogItem], turn: int
+    conversation: ConversationId, entries: Iterable[Entry], log_items: Iterable[LogItem], turn: int
 ) -> list[Record]:
     """The same entries always give the same ids, so that telling a store twice is harmless."""
-    make = partial(Record, **vars(source))
+    make = partial(Record, **vars(conversation))
     records = [
         record
         for entry in {e.seq: e for e in entries}.values()

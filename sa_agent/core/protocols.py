@@ -1,76 +1,95 @@
-"""What the runtime needs from whatever keeps a conversation: a row, or a plain ``Agent``."""
+"""What a turn needs of whatever keeps its conversation: a row, memory, or a further store."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ..config import Commit
-from ..memory.search import Index, SharedFacts
+from ..errors import AgentError, Busy, ConfigError
 from ..state.document import Document
 from ..state.entry import Entry
 from ..state.query import Query
+from ..state.record import LogItem
+from ..state.turn_state import TurnState
 from .bridge import BlockingBridge, LoopBridge
-from .outbox import ConversationId
+from .outbox import Outbox
 from .spec import Spec
 
 T = TypeVar("T")
 
+#: The one callback that goes down to a repository. It runs inside the transaction that saves it.
+Change: TypeAlias = Callable[[TurnState], T]
+
+
+class TryAgain(AgentError):
+    """A repository's call was undone, and may pass on another try. Never reaches the app."""
+
+    def __init__(self, error: Exception | None = None, *, rival: bool = True) -> None:
+        #: What the database or the store raised. None if another turn simply has the lease.
+        self.error = error
+        #: Whether another transaction was in the way, as opposed to a dropped connection.
+        self.rival = rival
+
+
+class Reentered(Busy, ConfigError):
+    """The holder is the caller's own turn, so waiting could never help."""
+
+
+class Address(NamedTuple):
+    #: Tells a conversation from its database's others, in every process.
+    name: str
+    #: Tells that database from the others in this process.
+    database: Hashable = None
+
 
 class Repository(Protocol):
-    """One operation's access to a conversation. Every method runs inside ``Bridge.call``."""
+    """One operation's access to one conversation. Every method runs inside ``Bridge.call``.
+
+    ``select`` and ``count`` are for use within a reader or a change. The others, down to ``log``,
+    are each one whole transaction, and raise `TryAgain` if it may be repeated.
+    """
 
     #: Whether this operation has the lease, and whether ``cancel()`` has asked it to stop.
     holding: bool
     cancel_requested: bool
-    #: Waits for a coroutine from inside a call. None where that cannot be done.
-    wait_for: Callable[[Awaitable[Any]], Any] | None
-
-    @property
-    def facts(self) -> SharedFacts | None:
-        """Where the facts of the conversation's owner are, if they are anywhere."""
-
-    @property
-    def index(self) -> Index | None: ...
+    #: None where no further store hears of the conversation.
+    outbox: Outbox | None
 
     @property
     def label(self) -> str:
         """Names the conversation in errors and logs."""
 
     @property
-    def address(self) -> str:
-        """Tells the conversation from its database's others, in every process."""
-
-    @property
-    def identity(self) -> Hashable:
-        """Tells the conversation from all others in this process."""
-
-    def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
-        """Run ``work``, in which the methods below may be used, all or nothing."""
-
-    def after_commit(self, action: Callable[[], object]) -> None:
-        """Call ``action`` once the running transaction has committed, and never if it does not."""
-
-    def source(self) -> ConversationId | None:
-        """What the further stores call the conversation. None while it has no lasting name."""
-
-    def can_retry(self, error: Exception) -> bool:
-        """Whether the transaction that raised this was undone and may pass on another try."""
-
-    def is_contention(self, error: Exception) -> bool:
-        """Whether this error only says that another transaction was in the way."""
-
-    def load(self) -> Document: ...
+    def address(self) -> Address: ...
 
     def select(self, document: Document, query: Query) -> list[Entry]: ...
 
     def count(self, document: Document, query: Query) -> int: ...
 
-    def claim(self, *, read: bool = True) -> Document | None:
-        """Keep rivals out until this transaction ends; None if one is in."""
+    def load(self, reader: Callable[[Document], T]) -> T:
+        """Read without the lease."""
 
-    def save(self, document: Document, *, hold: bool) -> None:
-        """Write, and keep or give up the lease. Raises ``LeaseLost`` if a rival took over."""
+    def claim(
+        self,
+        change: Change[tuple[T, bool]],
+        *,
+        read: bool,
+        refresh: bool,
+        enclosing: Collection[Address],
+    ) -> tuple[TurnState, T]:
+        """Keep rivals out and save ``change``, which gives a result and whether to take the lease.
+
+        Without ``read`` it is given an empty state. ``refresh`` is for a change that runs the
+        app's code, which must see the row as it is now. ``enclosing`` are the conversations
+        whose tools the caller is inside of.
+        """
+
+    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
+        """Save ``change``, and keep or give up the lease. ``LeaseLost`` if a rival took over."""
+
+    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
+        """``save`` for a change that runs a ``@tool``. If it raises, undo it and give the error."""
 
     def renew(self) -> None: ...
 
@@ -79,18 +98,15 @@ class Repository(Protocol):
     def request_cancel(self) -> bool:
         """Ask the holder of the lease to stop. False if there is none."""
 
-    def refresh(self, *, everything: bool) -> None:
-        """Read the row afresh, and with ``everything`` all else that the app's code can see."""
-
-    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
-        """Run a tool method. If it raises, undo its writes and return the error."""
+    def log(self, item: LogItem) -> None:
+        """Tell the further stores of something that changes nothing here."""
 
     def leave_session(self) -> None:
         """The caller has gone and may be using its session: finish without it."""
 
 
 class Backend(Protocol):
-    """Where a handle finds its conversation."""
+    """What a row or an ``Agent`` gives each operation: a repository, and a bridge to call it by."""
 
     spec: Spec
     row: Any
@@ -102,3 +118,18 @@ class Backend(Protocol):
 
     def loop_bridge(self, method: str) -> LoopBridge:
         """Raises if ``method`` cannot be awaited here."""
+
+
+def turn_state(repository: Repository, document: Document) -> TurnState:
+    """A claimed document, with the entries of its open turn."""
+    if (turn := document.turn) is None:
+        return TurnState(document, [])
+    query = Query(turn=turn.seq, after=turn.seq - 1)
+    return TurnState(document, repository.select(document, query))
+
+
+def reentered(label: str) -> Reentered:
+    return Reentered(
+        f"A tool of {label} cannot start a turn on it or change its history: the turn that "
+        "called the tool is still running."
+    )

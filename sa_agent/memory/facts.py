@@ -5,25 +5,33 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from ..core.lease import Lease, own_turn
 from ..core.outbox import remembered
 from ..core.protocols import Repository
-from ..errors import InputError
+from ..core.spec import Spec
+from ..errors import ConfigError, InputError
 from ..state.document import Document
 from ..state.encoding import checked_json, checked_text, now
 from ..state.fact import Fact, is_live
 from ..state.query import Moment, moment
+from ..state.turn_state import TurnState
+from .protocols import shared_facts_of
 
 _LONGEST_KEY = 500
 
 
 def new_fact(key: str, value: Any, metadata: dict[str, Any] | None, expires: Moment | None) -> Fact:
-    key = checked_text(key, "A fact's key")
+    key = checked_key(key)
     if len(key) > _LONGEST_KEY:
         raise InputError(f"A fact's key can have up to {_LONGEST_KEY} characters.")
     value, at = checked_json(value, f"The value of {key!r}"), now()
     return Fact(
         key, value, checked_metadata(metadata), at, at, moment(expires, "expires", ahead=True)
     )
+
+
+def checked_key(key: object) -> str:
+    return checked_text(key, "A fact's key")
 
 
 def checked_metadata(metadata: object) -> dict[str, Any]:
@@ -33,25 +41,41 @@ def checked_metadata(metadata: object) -> dict[str, Any]:
     return checked
 
 
+def require(spec: Spec) -> None:
+    if spec.facts is None:
+        raise ConfigError(f"{spec.name} keeps no facts. Give it facts=True.")
+
+
 def live(repository: Repository, document: Document) -> dict[str, Fact]:
-    held = [*document.facts.values(), *(repository.facts.all() if repository.facts else ())]
+    shared = shared_facts_of(repository)
+    held = [*document.facts.values(), *(shared.all() if shared else ())]
     latest = {fact.key: fact for fact in sorted(held, key=lambda fact: fact.updated_at)}
     return {key: latest[key] for key in sorted(latest) if is_live(latest[key])}
 
 
-def remember(repository: Repository, document: Document, fact: Fact) -> None:
+def remember(fact: Fact, repository: Repository, state: TurnState) -> None:
+    document, shared = state.document, shared_facts_of(repository)
     document.facts = {key: held for key, held in document.facts.items() if is_live(held)}
     earlier = document.facts.pop(fact.key, None)
     if earlier:
         fact = replace(fact, created_at=earlier.created_at)
-    document.log_items.append(remembered(fact))
-    if not (repository.facts and repository.facts.put(fact)):
+    document.changes.log.append(remembered(fact))
+    if not (shared and shared.put(fact)):
         document.facts[fact.key] = fact
 
 
-def forget(repository: Repository, document: Document, key: str) -> bool:
+def forget(key: str, repository: Repository, state: TurnState) -> bool:
+    document, shared = state.document, shared_facts_of(repository)
     own = document.facts.pop(key, None)
-    shared = bool(repository.facts and repository.facts.remove(key))
-    if shared or own:
+    removed = bool(shared and shared.remove(key))
+    if removed or own:
         document.log("context", "forget", key, key=key)
-    return shared or (own is not None and is_live(own))
+    return removed or (own is not None and is_live(own))
+
+
+async def read(lease: Lease) -> dict[str, Fact]:
+    require(lease.spec)
+    turn = own_turn(lease.row)  # a running method's changes are not saved yet
+    return await lease.read(
+        lambda stored: live(lease.repository, turn.latest.document if turn else stored)
+    )

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 
-from ..state.fact import Fact
 from ..state.message import Message
 
 MESSAGE, SUMMARY = "message", "summary"
@@ -45,30 +44,3 @@ class Search:
     #: Leaves out what the model has before it: this row's summary, and its messages from here on.
     shown_from: int | None = None
     vector: Vector | None = None
-
-
-class Index(Protocol):
-    """A row's searchable text. Used inside one of its home's transactions."""
-
-    def search(self, search: Search) -> list[Hit]: ...
-
-    def unembedded(
-        self, embedder: str, *, dimensions: int | None, after: int, latest: int | None, limit: int
-    ) -> list[tuple[int, str]]:
-        """Ids and texts that lack this embedder's vectors, of all or of the ``latest`` few."""
-
-    def put_vectors(self, vectors: dict[int, list[Vector]]) -> None: ...
-
-    def index_missing(self, limit: int) -> int | None:
-        """Index the next messages that are older than the index: how many, or None at the end."""
-
-
-class SharedFacts(Protocol):
-    """The facts of a row's owner. Used inside one of its home's transactions."""
-
-    def all(self) -> list[Fact]: ...
-
-    def put(self, fact: Fact) -> bool:
-        """False if the row has no owner to share with."""
-
-    def remove(self, key: str) -> bool: ...

@@ -34,28 +34,24 @@ class RowBackend:
     def __init__(self, row: Any) -> None:
         self._binding = binding_of(type(row))
         self._state: InstanceState[Any] = inspect(row)
-        self._awaited = False
         self.spec = self._binding.spec
         self.row = row
 
     def repository(self, commit: Commit) -> Repository:
         session = self._session()
         if session is not None:
-            wait_for = await_only if self._is_async(session) else None
-            return RowRepository(self._binding, self.row, session, commit, wait_for)
+            return RowRepository(self._binding, self.row, session, commit)
         cell = _cells.setdefault(self._state, _Attribute(self._binding, self.row))
-        repository = InMemoryRepository(cell, self._binding.label(self._state))
-        repository.wait_for = await_only if self._awaited else None
-        return repository
+        return InMemoryRepository(cell, self._binding.label(self._state))
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
-        session, self._awaited = self._session(), False
+        session = self._session()
         if session is None:
             return ThreadBridge(nullcontext())
         if not self._is_async(session):
             return ThreadBridge(session.info.setdefault(_LOCK, threading.RLock()))
         if in_greenlet():  # a sync tool method, or AsyncSession.run_sync
-            return _GreenletBridge(greenlet_spawn, session.info.setdefault(_LOCK, asyncio.Lock()))
+            return _GreenletBridge(session.info.setdefault(_LOCK, asyncio.Lock()))
         twin = f"a{method}" if method in ("talk", "ask") else f"{self._accessor}.aio.{method}"
         use = "async for event in" if method == "stream" else "await"
         raise ConfigError(
@@ -64,11 +60,11 @@ class RowBackend:
         )
 
     def loop_bridge(self, method: str) -> LoopBridge:
-        session, self._awaited = self._session(), True
+        session = self._session()
         if session is None:
-            return LoopBridge(greenlet_spawn, asyncio.Lock())
+            return _GreenletBridge(asyncio.Lock())
         if self._is_async(session):
-            return LoopBridge(greenlet_spawn, session.info.setdefault(_LOCK, asyncio.Lock()))
+            return _GreenletBridge(session.info.setdefault(_LOCK, asyncio.Lock()))
         twin = method[1:] if method in ("atalk", "aask") else f"{self._accessor}.{method}"
         raise ConfigError(
             f"{self._binding.label(self._state)} is in a sync Session. Use `row.{twin}(...)`, "
@@ -113,7 +109,10 @@ class _Attribute(DocumentCell):
 
 
 class _GreenletBridge(LoopBridge):
-    """Blocks the way SQLAlchemy's own sync calls do under an ``AsyncSession``."""
+    """For an ``AsyncSession``. It can also block, the way SQLAlchemy's sync calls do there."""
+
+    def __init__(self, lock: asyncio.Lock) -> None:
+        super().__init__(greenlet_spawn, lock, await_only)
 
     def run(self, work: Work[T]) -> T:
         return await_only(work)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Column, Connection, Select
+from sqlalchemy import Column, Connection, Row, Select, inspect
 from sqlalchemy.orm import InstanceState, Mapper
 
 from ..core.outbox import ConversationId
@@ -59,6 +59,23 @@ class Binding:
             key_share=True, skip_locked=True
         )
 
+    def agrees(self, row: Any, claimed: Row[Any], everything: bool) -> bool:
+        """Whether ``claimed`` shows the row's columns fresh; or all that it has loaded."""
+        columns, loaded = self.usual_columns, inspect(row).dict
+        if columns is None:
+            return False
+        if everything:
+            mapped = loaded.keys() & self.mapper.attrs.keys()
+            if mapped - {*columns, *self.schema.attributes}:
+                return False
+        stored = zip(columns, claimed[-len(columns) :], strict=True)
+        return all(name in loaded and (loaded[name] == value) is True for name, value in stored)
+
+    @cached_property
+    def on_update(self) -> list[str]:
+        """The attributes that the database changes with each save, such as ``updated_at``."""
+        return [self.mapper.get_property_by_column(c).key for c in self.statements.on_update]
+
     @cached_property
     def _key_names(self) -> tuple[list[str], list[str]]:
         def names(columns: Sequence[Any]) -> list[str]:
@@ -77,7 +94,7 @@ class Binding:
         translation = connection.get_execution_options().get("schema_translate_map") or {}
         return translation.get(self.schema.table.schema)
 
-    def source(self, key: Key, tenant: str | None, owner: Any) -> ConversationId:
+    def conversation_id(self, key: Key, tenant: str | None, owner: Any) -> ConversationId:
         parts = [str(value) for value in key.values()]
         conversation = parts[0] if len(parts) == 1 else dumps(parts)
         return ConversationId(

@@ -92,14 +92,14 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
     added: dict[str, Any] = {
         name: vars(AskMixin)[name] for name in _METHODS if not hasattr(cls, name)
     }
-    added |= {config.accessor: Accessor(), ATTRIBUTE: binding, "__agent_backend__": _backend}
+    added |= {
+        config.accessor: Accessor(),
+        ATTRIBUTE: binding,
+        "__agent_backend__": lambda row: RowBackend(row),
+    }
     for name, value in added.items():
         type.__setattr__(cls, name, value)  # past the metaclass, which would map or refuse them
     guard(binding)
-
-
-def _backend(row: Any) -> RowBackend:
-    return RowBackend(row)
 
 
 def _inherited_config(cls: type) -> AgentConfig[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -21,12 +20,7 @@ from ..sql.dialects import postgresql, support_for
 from ..sql.tables import by_key
 from ..state.encoding import dumps
 from .binding import ATTRIBUTE, Binding, binding_of
-from .schema import AgentSchema
 from .transaction_end import on_transaction_end
-
-_MISSING = re.compile(
-    "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
-)
 
 _bindings: WeakSet[Binding] = WeakSet()
 _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
@@ -41,7 +35,7 @@ def guard(binding: Binding) -> None:
     event.listen(mapper, "before_update", _keep_stored_state)
     event.listen(mapper, "after_insert", _note_first_data)
     event.listen(mapper, "before_delete", _erase_from_stores)
-    has_shared = binding.schema.facts is not None or binding.spec.config.storage
+    has_shared = binding.schema.facts is not None or binding.spec.sink
     if has_shared and not event.contains(Mapper, "before_delete", _follow_owner):
         event.listen(Mapper, "before_delete", _follow_owner)
     if binding.schema.history:
@@ -75,21 +69,27 @@ def _note_first_data(mapper: Mapper[Any], connection: Connection, row: Any) -> N
     if (data := state.dict.get(binding.schema.attributes[0])) is None:
         return
     _first_data[state] = data
-    if storage := binding.spec.config.storage:
+    if sink := binding.spec.sink:
         owner = state.dict.get(binding.spec.config.owner)
-        source = binding.source(binding.key_of(state), binding.tenant(connection), owner)
+        conversation = binding.conversation_id(
+            binding.key_of(state), binding.tenant(connection), owner
+        )
         document = open_column(data, binding.label(state))
-        records = records_of(source, document.messages, map(remembered, document.facts.values()), 0)
-        on_transaction_end(state.session, committed=lambda: storage._write(records))
+        records = records_of(
+            conversation, document.messages, map(remembered, document.facts.values()), 0
+        )
+        on_transaction_end(state.session, committed=lambda: sink.write(records))
 
 
 def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     """Or the next row with this key would share its records."""
     binding, state = binding_of(mapper.class_), inspect(row)
-    if storage := binding.spec.config.storage:
-        source = binding.source(binding.key_of(state), binding.tenant(connection), None)
-        where = source.agent, source.conversation, None
-        on_transaction_end(state.session, committed=lambda: storage._erase(*where))
+    if sink := binding.spec.sink:
+        conversation = binding.conversation_id(
+            binding.key_of(state), binding.tenant(connection), None
+        )
+        where = conversation.agent, conversation.conversation, None
+        on_transaction_end(state.session, committed=lambda: sink.erase(*where))
 
 
 @event.listens_for(Session, "persistent_to_transient")
@@ -149,22 +149,10 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
             # Or the next owner with this key would have the facts.
             if facts is not None and not support_for(connection.dialect).cascades:
                 connection.execute(delete(facts).where(facts.c.owner == owner))
-            if config.storage and (key.ondelete or "").upper() == "CASCADE":
+            if binding.spec.sink and (key.ondelete or "").upper() == "CASCADE":
                 agent = binding.agent_name(binding.tenant(connection))
-                erase = partial(config.storage._erase, agent, None, str(owner))
+                erase = partial(binding.spec.sink.erase, agent, None, str(owner))
                 on_transaction_end(inspect(deleted).session, committed=erase)
-
-
-def lacks_schema(error: DBAPIError, schema: AgentSchema) -> bool:
-    """Whether the database says that the agent's table or one of its columns is missing."""
-    message = str(error.orig).partition("\n")[0]
-    if not _MISSING.search(message) or schema.table.name not in (error.statement or ""):
-        return False
-    names = {schema.data.name, schema.revision.name, schema.lease.name}
-    names |= {table.name for table in schema.own_tables}
-    if not re.search("column", message, re.IGNORECASE):
-        names.add(schema.table.name)
-    return not names.isdisjoint(re.findall(r"\w+", message))
 
 
 @event.listens_for(Engine, "handle_error")
@@ -172,6 +160,6 @@ def _explain_missing_schema(context: ExceptionContext) -> None:
     """The app's own INSERT meets a missing column before any turn does."""
     error = context.sqlalchemy_exception
     if isinstance(error, DBAPIError) and context.execution_context is not None:
-        lacking = (binding for binding in list(_bindings) if lacks_schema(error, binding.schema))
+        lacking = (binding for binding in list(_bindings) if binding.schema.is_missing_in(error))
         if binding := next(lacking, None):
             error.add_detail(binding.migration_advice)

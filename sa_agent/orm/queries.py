@@ -6,9 +6,11 @@ These are expressions and statements for the caller to run, so they serve ``Sess
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any, Unpack
 
 from sqlalchemy import (
@@ -18,6 +20,7 @@ from sqlalchemy import (
     Select,
     and_,
     cast,
+    delete,
     func,
     select,
     tuple_,
@@ -26,17 +29,21 @@ from sqlalchemy import (
 from sqlalchemy.orm import Session
 
 from ..api.handles import Handle, backend_of
-from ..config import Commit
+from ..config import Commit, check_commit
+from ..core.outbox import Outcomes, problems
+from ..core.protocols import TryAgain
 from ..errors import ConfigError, InputError
-from ..memory.sql.facts import erase_shared
+from ..sql.compat import await_only
 from ..sql.expressions import StartOfDay, StartOfHour, number_in, same
 from ..sql.history import HistoryTable
 from ..sql.types import python_type_of
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
-from .binding import binding_of
+from .binding import Binding, binding_of
 from .statements import is_free
+from .transaction_end import on_transaction_end
+from .transactions import Transactions
 
 #: The default of ``owner=``. None would be a row's missing owner, which matches nothing.
 _ANY: Any = object()
@@ -244,3 +251,33 @@ class ModelQueries:
         if (column := {"model": c.model, **by_time}.get(name)) is None:
             raise InputError(f"by can hold agent, owner, model, hour and day, not {name!r}.")
         return [column.label(name)]
+
+
+def erase_shared(
+    binding: Binding, session: Session, owner: Any, commit: Commit | None
+) -> dict[str, str]:
+    """Erase what an owner has apart from its rows: facts, and records of rows long deleted."""
+    commit = binding.spec.config.commit if commit is None else commit
+    check_commit(commit)
+    transactions = Transactions(session, binding, commit, subject=f"The erasure of {owner!r}")
+    erasing: list[Outcomes] = []
+
+    def in_stores(tenant: str | None) -> None:
+        for mapper in binding.mapper.self_and_descendants:
+            kind = binding_of(mapper.class_)
+            if sink := kind.spec.sink:
+                erasing.append(sink.erase(kind.agent_name(tenant), None, str(owner)))
+
+    def wait() -> dict[str, str]:
+        return {name: why for each in erasing for name, why in problems(each).items()}
+
+    try:
+        with transactions.run():
+            connection = transactions.connection()
+            if (facts := binding.schema.facts) is not None:
+                connection.execute(delete(facts).where(same(facts.c.owner, owner)))
+                transactions.wrote = True
+            on_transaction_end(session, committed=partial(in_stores, binding.tenant(connection)))
+    except TryAgain as again:
+        raise again.error or again from None
+    return await_only(asyncio.to_thread(wait)) if transactions.bind.dialect.is_async else wait()

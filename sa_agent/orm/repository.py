@@ -1,42 +1,52 @@
-"""A persistent row as the home of a conversation."""
+"""A persistent row as the repository of its conversation. Every write here is fenced."""
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from sqlalchemy import Connection, Engine, Executable, Row, inspect
+from sqlalchemy import Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
-from sqlalchemy.orm.exc import ObjectDeletedError
 
 from ..config import Commit
-from ..core.outbox import ConversationId
-from ..errors import Busy, ConfigError, LeaseLost, StateError
-from ..memory.sql.facts import Owner, OwnersFacts
+from ..core.outbox import ConversationId, Outbox
+from ..core.protocols import Address, Change, TryAgain, reentered, turn_state
+from ..errors import Busy, ConfigError, InputError, LeaseLost, StateError
+from ..formats import open_column
+from ..memory.sql.facts import OwnersFacts
+from ..memory.sql.owner import Owner
 from ..memory.sql.search import RowIndex
 from ..sql.dialects.base import LockAttempt, RowMissing, WouldBlockHolder
-from ..state.document import Document
+from ..sql.history import merged
+from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
 from ..state.entry import Entry
 from ..state.query import Query
-from . import callers_work
+from ..state.record import LogItem
+from ..state.turn_state import TurnState
 from .binding import Binding
-from .listeners import lacks_schema
-from .shelf import Shelf
+from .schema import AgentSchema
 from .transaction_end import on_transaction_end
 from .transactions import Transactions
 
 T = TypeVar("T")
 
-_REPOSITORIES = "sa_agent.homes"
+log = logging.getLogger("sa_agent")
+
+#: Past this many characters a turn's cost is mostly rewriting the column.
+_LARGE = 1_000_000
+_REPOSITORIES = "sa_agent.repositories"
+
+_advised: WeakSet[AgentSchema] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -48,122 +58,165 @@ class _Fence:
 
 
 class RowRepository:
-    def __init__(
-        self,
-        binding: Binding,
-        row: Any,
-        session: Session,
-        commit: Commit,
-        wait_for: Callable[[Awaitable[Any]], Any] | None,
-    ) -> None:
+    def __init__(self, binding: Binding, row: Any, session: Session, commit: Commit) -> None:
         self.holding = False
         self.cancel_requested = False
-        self.wait_for = wait_for
+        sink = binding.spec.sink
+        self.outbox = Outbox(sink, self._conversation_id) if sink else None
         self._binding = binding
+        self._schema = binding.schema
+        self._statements = binding.statements
         self._row = row
-        self._state = inspect(row)
-        self._transactions = Transactions(session, binding.mapper, row, commit)
-        self._key: dict[str, Any] = {}
-        self._shelf = Shelf(binding.schema, self._transactions)
+        self._transactions = Transactions(session, binding, commit, row)
         self._fence = _Fence(0, None)
+        #: Whether we committed the lease ourselves, so that no rollback can take it back.
+        self._lease_committed = False
         #: The database's time at the claim, and this process's clock then.
         self._clocks = (now(), time.monotonic())
-        self._claimed: Row[Any] | None = None
-        self._tenant: Any = None
-
-    @cached_property
-    def _owner(self) -> Owner:
-        return Owner(self._binding, self._transactions, lambda: self._key)
-
-    @cached_property
-    def facts(self) -> OwnersFacts | None:
-        table = self._binding.schema.facts
-        return None if table is None else OwnersFacts(table, self._owner, self._transactions)
-
-    @cached_property
-    def index(self) -> RowIndex | None:
-        passages = self._binding.schema.passages
-        return RowIndex(passages, self._owner, self._transactions) if passages else None
 
     @property
     def label(self) -> str:
-        return self._binding.label(self._state)
+        return self._transactions.label
 
     @property
-    def address(self) -> str:
-        schema = self._binding.schema
-        return f"{self._tenant}/{schema.table.fullname}/{list(map(str, self._key.values()))}"
-
-    @property
-    def identity(self) -> Hashable:
-        return self._transactions.bind.engine.pool, self.address
-
-    def transaction(self, work: Callable[[], T], *, write: bool = True) -> T:
-        def located() -> T:
-            if not self._key:
-                self._locate()
-            return work()
-
-        before = self._fence, self.holding
-        try:
-            was_own = self.holding and not self._transactions.joined
-            result = self._transactions.run(located, write=write, label=self.label)
-            if was_own and write and self._transactions.joined:
-                on_transaction_end(
-                    self._transactions.session, undone=partial(self._free, before[0])
-                )
-            return result
-        except BaseException as error:
-            self._fence, self.holding = before
-            if isinstance(error, RowMissing | ObjectDeletedError):
-                raise StateError(f"{self.label} is no longer in the database.") from None
-            if isinstance(error, DBAPIError) and lacks_schema(error, self._binding.schema):
-                raise ConfigError(self._binding.migration_advice) from error
-            raise
-
-    def _free(self, fence: _Fence) -> None:
-        """The turn joined the caller's work midway, so the rollback left its first lease behind."""
-        if isinstance(bind := self._transactions.bind, Engine):
-            had = {"had_revision": fence.revision, "had_lease": fence.lease}
-            new = {"new_revision": fence.revision, "new_lease": None}
-            with suppress(DBAPIError), bind.begin() as connection:  # else it ends by itself
-                connection.execute(self._binding.statements.move_lease, {**self._key, **had, **new})
-
-    def _locate(self) -> None:
-        if self._state.pending:
-            self._transactions.session.flush()
-        self._key = self._binding.key_of(self._state)
-        self._tenant = self._binding.tenant(self._transactions.connection())
-
-    def after_commit(self, action: Callable[[], object]) -> None:
-        on_transaction_end(self._transactions.session, committed=action)
-
-    def source(self) -> ConversationId:
-        return self._binding.source(self._key, self._tenant, self._owner.value())
-
-    def can_retry(self, error: Exception) -> bool:
-        return self._transactions.can_retry(error)
-
-    def is_contention(self, error: Exception) -> bool:
-        return self._transactions.is_contention(error)
-
-    def load(self) -> Document:
-        found = (
-            self._transactions.connection()
-            .execute(self._binding.statements.load, self._key)
-            .first()
-        )
-        if found is None:
-            raise RowMissing
-        return self._shelf.open(found.text, self.label)
+    def address(self) -> Address:
+        transactions = self._transactions
+        key = list(map(str, transactions.key.values()))
+        name = f"{transactions.tenant}/{self._schema.table.fullname}/{key}"
+        return Address(name, transactions.bind.engine.pool)
 
     def select(self, document: Document, query: Query) -> list[Entry]:
-        return self._shelf.select(self._key, document, query, self.label)
+        # Rows under a document that does not claim them were left by a deleted row with this key.
+        if not (self._schema.history and document.in_table):
+            return query.apply(document.messages)
+        transactions = self._transactions
+        statement, bounds = self._schema.history.statement_beside(document, query)
+        parameters = {**transactions.key, **bounds}
+        result = transactions.connection().execute(transactions.fresh(statement), parameters)
+        return merged(result, document, query, self.label)
 
     def count(self, document: Document, query: Query) -> int:
-        return self._shelf.count(self._key, document, query)
+        found, transactions = len(query.apply(document.messages)), self._transactions
+        if self._schema.history and document.in_table:
+            found += self._schema.history.count(transactions.connection(), transactions.key, query)
+        return found
 
-    def claim(self, *, read: bool = True) -> Document | None:
+    def load(self, reader: Callable[[Document], T]) -> T:
+        with self._transactions.run(write=False):
+            return reader(self._read())
+
+    def claim(
+        self,
+        change: Change[tuple[T, bool]],
+        *,
+        read: bool,
+        refresh: bool,
+        enclosing: Collection[Address],
+    ) -> tuple[TurnState, T]:
+        try:
+            with self._transaction():
+                if enclosing and self.address in enclosing:
+                    raise reentered(self.label)
+                locked = self._lock()
+                state = turn_state(self, self._open(locked.text) if read else Document())
+                if refresh:
+                    self._refresh(locked)
+                before = state.document.copy()
+                result, hold = change(state)
+                if hold or state.document != before:
+                    self._write(state.document, hold=hold)
+        except Exception as error:
+            # Contention that is not a `TryAgain` is in the caller's transaction.
+            waiting_is_futile = isinstance(error, WouldBlockHolder)
+            if not (waiting_is_futile or self._transactions.is_contention(error)):
+                raise
+            raise Busy(
+                f"{self.label} is busy with another turn, which your open transaction would "
+                "hold up or never see end. Commit or roll back, then try again."
+            ) from (None if waiting_is_futile else error)
+        return state, result
+
+    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
+        with self._transaction():
+            result = change(state)
+            self._write(state.document, hold=hold)
+        return result
+
+    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
+        before = state.copy()
+        with self._transaction():
+            # Writing first fences and locks the row, and opens SQLite's transaction.
+            self._move_lease(hold=True)
+            outcome = self._transactions.run_tool(partial(change, state))
+            if isinstance(outcome, Exception):
+                state.revert(before)
+            self._write(state.document, hold=True)
+        return outcome
+
+    def renew(self) -> None:
+        with self._transaction():
+            self._move_lease(hold=True)
+
+    def release(self) -> None:
+        with self._transaction():
+            try:
+                self._move_lease(hold=False)
+            except (LeaseLost, RowMissing):
+                self.holding = False
+
+    def request_cancel(self) -> bool:
+        transactions, statement = self._transactions, self._statements.request_cancel
+        with transactions.run():
+            found = transactions.connection().execute(statement, transactions.key).rowcount > 0
+            transactions.wrote = found
+        return found
+
+    def log(self, item: LogItem) -> None:
+        with self._transactions.run():
+            self._send(Changes(log=[item]), self._read().last_turn)
+
+    def leave_session(self) -> None:
+        if self._lease_committed:
+            self._transactions.leave_session()
+
+    # What `memory.protocols` looks for.
+
+    @cached_property
+    def facts(self) -> OwnersFacts | None:
+        table = self._schema.facts
+        return None if table is None else OwnersFacts(table, self._owner)
+
+    @cached_property
+    def index(self) -> RowIndex | None:
+        passages = self._schema.passages
+        return RowIndex(passages, self._owner) if passages else None
+
+    @cached_property
+    def _owner(self) -> Owner:
+        mapper, schema, name = self._binding.mapper, self._schema, self._binding.spec.config.owner
+        column = None if name is None else mapper.columns[name]
+        return Owner(self._transactions, mapper.persist_selectable, schema.key, schema.data, column)
+
+    # Reading and claiming.
+
+    def _read(self) -> Document:
+        connection = self._transactions.connection()
+        if (
+            found := connection.execute(self._statements.load, self._transactions.key).first()
+        ) is None:
+            raise RowMissing
+        return self._open(found.text)
+
+    def _open(self, text: str | None) -> Document:
+        document = open_column(text, self.label)
+        if document.in_table and self._schema.history is None:
+            raise StateError(
+                f'The messages of {self.label} are in a history table. Set history="table", or '
+                "run the migration that moves them back. Nothing was changed."
+            )
+        return document
+
+    def _lock(self) -> Row[Any]:
         transactions, binding = self._transactions, self._binding
         transactions.forget_snapshot()
         connection = transactions.connection()
@@ -172,132 +225,157 @@ class RowRepository:
                 f"{self.label} is on an AUTOCOMMIT connection, where a tool's writes could not "
                 "commit together with its result. Use an engine with transactions."
             )
-        repositories = transactions.session.info.setdefault(_REPOSITORIES, WeakSet())
-        repositories.add(self)
+        siblings = transactions.session.info.setdefault(_REPOSITORIES, WeakSet())
+        siblings.add(self)
         attempt = LockAttempt(
             connection,
-            self._key,
-            binding.statements.peek,
+            transactions.key,
+            self._statements.peek,
             binding.claim,
             binding.locking_claim,
-            binding.statements.take,
+            self._statements.take,
             transactions.joined,
-            lambda: callers_work.has_run_writes(transactions.session),
-            lambda: any(
-                repository.holding and repository.identity == self.identity
-                for repository in repositories
-            ),
+            transactions.has_run_writes,
+            lambda: any(other.holding and other.address == self.address for other in siblings),
         )
-        try:
-            row = self._claimed = transactions.dialect.lock(attempt)
-        except WouldBlockHolder:
-            raise Busy(
-                f"{self.label} is busy with another turn, which your open transaction would "
-                "hold up or never see end. Commit or roll back, then try again."
-            ) from None
-        if row is None:
-            return None
-        self._fence = _Fence(row.revision, row.lease)
-        self._clocks = (row.now, time.monotonic())
-        if row.lease is not None:  # a dead worker's, and this claim may have nothing to save
-            self._writer(False, step=0)(binding.statements.move_lease, {})
-        if (
-            transactions.joined
-        ):  # only now, so that the caller's changes do not block the last holder
+        if (locked := transactions.dialect.lock(attempt)) is None:
+            raise TryAgain
+        self._fence = _Fence(locked.revision, locked.lease)
+        self._clocks = (locked.now, time.monotonic())
+        if locked.lease is not None:  # a dead worker's, and this claim may have nothing to save
+            self._move_lease(hold=False)
+        if transactions.joined:
+            # Only now, so that the caller's changes do not block the last holder.
             transactions.session.flush()
-            self._locate()
-        return self._shelf.open(row.text, self.label) if read else Document()
+            transactions.locate()
+        return locked
 
-    def save(self, document: Document, *, hold: bool) -> None:
-        transactions, binding = self._transactions, self._binding
+    def _refresh(self, locked: Row[Any]) -> None:
+        """The row, and all else that the app's code can see, unless the claim shows it is fresh."""
+        everything = self._binding.spec.reads_row
+        alone = len(self._transactions.session.identity_map) <= 1
+        if not ((alone or not everything) and self._binding.agrees(self._row, locked, everything)):
+            self._transactions.refresh(everything=everything)
+
+    # Writing.
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """One that may move the lease."""
+        transactions, (fence, holding) = self._transactions, (self._fence, self.holding)
+        try:
+            with transactions.run():
+                yield
+        except BaseException:
+            self._fence, self.holding = fence, holding
+            raise
+        if self._lease_committed and transactions.joined:
+            on_transaction_end(transactions.session, undone=partial(self._free, fence))
+        self._lease_committed = self.holding and not transactions.joined
+
+    def _free(self, fence: _Fence) -> None:
+        """The turn joined the caller's work midway, so the rollback left its first lease behind."""
+        if isinstance(bind := self._transactions.bind, Engine):
+            had = {"had_revision": fence.revision, "had_lease": fence.lease}
+            new = {"new_revision": fence.revision, "new_lease": None}
+            with suppress(DBAPIError), bind.begin() as connection:  # else it ends by itself
+                connection.execute(self._statements.move_lease, self._transactions.key | had | new)
+
+    def _write(self, document: Document, *, hold: bool) -> None:
+        """The document, and with it the history table, the recall index and the outbox."""
+        transactions, schema, history = self._transactions, self._schema, self._schema.history
         if transactions.joined:
             transactions.session.flush()
-        stored, text = self._shelf.save(
-            self._key, document, self.label, binding.statements, self._writer(hold, step=1)
-        )
-        value = stored if binding.schema.holds_json else text
-        set_committed_value(self._row, binding.schema.attributes[0], value)
-        if not hold and binding.statements.on_update and self._row in transactions.session:
-            names = [
-                binding.mapper.get_property_by_column(c).key for c in binding.statements.on_update
-            ]
-            transactions.session.refresh(self._row, names)
+        connection, key = transactions.connection(), transactions.key
+        changes, entries = document.take_changes(), document.messages
+        spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
+        rows = [history.to_row(key, entry) for entry in entries] if history else []
+        if history:
+            document.messages, document.in_table = [], True
+        stored = document.dump()
+        text = to_text(stored, self.label)
+        self._check_size([[text], *(row.values() for row in rows)])
 
-    def renew(self) -> None:
-        self._writer(True, step=0)(self._binding.statements.move_lease, {})
+        both = self._statements.save_with_message if len(rows) == 1 and not spans else None
+        if both is not None and transactions.dialect.inserts_from_update:
+            message = {f"m_{name}": value for name, value in rows[0].items()}
+            self._update(both, {"new_data": text, **message}, hold=hold)
+        else:
+            self._update(self._statements.save, {"new_data": text}, hold=hold)
+            if history:
+                for span in spans:
+                    schema.delete_messages(connection, key, span)
+                history.insert(connection, rows)
+        if schema.passages:
+            schema.passages.add(connection, key, entries, changes.notes)
+        if history is None and len(text) > _LARGE:
+            self._advise_table()
 
-    def release(self) -> None:
-        try:
-            self._writer(False, step=0)(self._binding.statements.move_lease, {})
-        except (LeaseLost, RowMissing):
-            self.holding = False
+        set_committed_value(self._row, schema.attributes[0], stored if schema.holds_json else text)
+        if not hold and self._binding.on_update and self._row in transactions.session:
+            transactions.session.refresh(self._row, self._binding.on_update)
+        self._send(changes, document.last_turn)
 
-    def _writer(self, hold: bool, step: int) -> Callable[[Executable, dict[str, Any]], None]:
-        """Runs a statement that takes effect only if the row is still ours."""
+    def _move_lease(self, *, hold: bool) -> None:
+        self._update(self._statements.move_lease, {}, hold=hold, step=0)
 
-        def write(statement: Executable, values: dict[str, Any]) -> None:
-            connection, had = self._transactions.connection(), self._fence
-            lease = self._expiry() if hold else None
-            # cancel() negates the revision, and that is no reason to stop saving.
-            for revision in dict.fromkeys((had.revision, -abs(had.revision))):
-                cancelled = hold and revision < 0 and self.holding
-                new = (abs(revision) + step) * (-1 if cancelled else 1)
-                fence = {"had_revision": revision, "had_lease": had.lease}
-                moved = {"new_revision": new, "new_lease": lease}
-                if connection.execute(
-                    statement, {**self._key, **fence, **moved, **values}
-                ).rowcount:
-                    self.cancel_requested |= cancelled
-                    return self._moved(_Fence(new, lease))
-            return self._lost(connection)
-
-        return write
-
-    def _expiry(self) -> datetime:
+    def _update(
+        self, statement: Executable, values: dict[str, Any], *, hold: bool, step: int = 1
+    ) -> None:
+        """The fenced UPDATE, which takes effect only if the row is still ours."""
+        connection, key, had = self._transactions.connection(), self._transactions.key, self._fence
         at, then = self._clocks
-        return at + timedelta(seconds=time.monotonic() - then + self._binding.spec.config.lease)
-
-    def _moved(self, fence: _Fence) -> None:
-        self._fence, self.holding, self._transactions.wrote = fence, fence.lease is not None, True
-        _, revision, lease = self._binding.schema.attributes
-        set_committed_value(self._row, revision, fence.revision)
-        set_committed_value(self._row, lease, fence.lease)
-
-    def _lost(self, connection: Connection) -> None:
-        if connection.execute(self._binding.statements.peek, self._key).first() is None:
+        seconds = time.monotonic() - then + self._binding.spec.config.lease
+        lease = at + timedelta(seconds=seconds) if hold else None
+        # cancel() negates the revision, and that is no reason to stop saving.
+        for revision in dict.fromkeys((had.revision, -abs(had.revision))):
+            cancelled = hold and revision < 0 and self.holding
+            new = (abs(revision) + step) * (-1 if cancelled else 1)
+            fence = {"had_revision": revision, "had_lease": had.lease}
+            moved = {"new_revision": new, "new_lease": lease}
+            if connection.execute(statement, key | fence | moved | values).rowcount:
+                self.cancel_requested |= cancelled
+                self._fence, self.holding, self._transactions.wrote = _Fence(new, lease), hold, True
+                set_committed_value(self._row, self._schema.attributes[1], new)
+                set_committed_value(self._row, self._schema.attributes[2], lease)
+                return
+        if connection.execute(self._statements.peek, key).first() is None:
             raise RowMissing
         raise LeaseLost(
             f"{self.label} was taken over or changed while this turn ran, so its last step was "
             "not saved. The steps before it are kept."
         )
 
-    def request_cancel(self) -> bool:
-        statement = self._binding.statements.request_cancel
-        self._transactions.wrote = (
-            self._transactions.connection().execute(statement, self._key).rowcount > 0
-        )
-        return self._transactions.wrote
+    def _send(self, changes: Changes, turn: int) -> None:
+        if self.outbox:
+            send = self.outbox.prepare(changes, turn)
+            on_transaction_end(self._transactions.session, committed=send)
 
-    def refresh(self, *, everything: bool) -> None:
-        if not self._claim_shows_row_is_fresh(everything):
-            self._transactions.refresh(everything=everything)
+    def _conversation_id(self) -> ConversationId:
+        key, tenant = self._transactions.key, self._transactions.tenant
+        return self._binding.conversation_id(key, tenant, self._owner.value())
 
-    def _claim_shows_row_is_fresh(self, everything: bool) -> bool:
-        columns, loaded = self._binding.usual_columns, self._state.dict
-        if columns is None or self._claimed is None:
-            return False
-        if everything:
-            mapped = loaded.keys() & self._binding.mapper.attrs.keys()
-            others = mapped - {*columns, *self._binding.schema.attributes}
-            if others or len(self._transactions.session.identity_map) > 1:
-                return False
-        stored = zip(columns, self._claimed[-len(columns) :], strict=True)
-        return all(name in loaded and (loaded[name] == value) is True for name, value in stored)
+    def _check_size(self, rows: Iterable[Iterable[Any]]) -> None:
+        """MySQL drops the connection on a statement that is too long."""
+        for row in rows:
+            texts = [value for value in row if isinstance(value, str)]
+            if sum(map(len, texts)) < _LARGE // 8:
+                continue
+            limit = self._transactions.dialect.statement_limit(self._transactions.connection())
+            if limit is None:
+                return
+            size = sum(len(t.encode()) + sum(map(t.count, "\"'\\\n\r")) for t in texts) + 4096
+            if size > limit:
+                raise InputError(
+                    f"Saving {self.label} takes a statement of {size:,} bytes, and the server's "
+                    f'max_allowed_packet is {limit:,}. Raise that, or use history="table".'
+                )
 
-    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
-        # Writing first fences and locks the row, and opens SQLite's transaction.
-        self.renew()
-        return self._transactions.run_tool(tool, self.label)
-
-    def leave_session(self) -> None:
-        self._transactions.leave_session()
+    def _advise_table(self) -> None:
+        if self._schema not in _advised:
+            _advised.add(self._schema)
+            log.warning(
+                'The conversation of %s is past 1 MB, all rewritten at each step. history="table" '
+                "makes a turn cost the same at any length; `sa-agent migration` moves the rows.",
+                self.label,
+            )

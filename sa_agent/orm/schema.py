@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Column, Connection, Index, String, Table, TypeDecorator
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Mapper, deferred
 from sqlalchemy.schema import conv
 
@@ -24,6 +26,9 @@ from ..sql.types import UtcDateTime, data_type
 INFO_KEY = "sa_agent"
 
 _STORAGE_OPTIONS = ("data_column", "format", "gin_index", "history", "recall")
+_MISSING = re.compile(
+    "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
+)
 
 
 @dataclass(eq=False)
@@ -41,10 +46,10 @@ class AgentSchema:
     facts: Table | None = None
     passages: Passages | None = None
 
-    @property
-    def attributes(self) -> tuple[str, str, str]:
-        """The mapped names of the three columns."""
-        return attribute_names(self.config)
+    def __post_init__(self) -> None:
+        #: The mapped names of the three columns.
+        self.attributes = attribute_names(self.config)
+        self.holds_json = isinstance(_plain_type(self.data), JSON)
 
     @property
     def own_tables(self) -> list[Table]:
@@ -53,9 +58,16 @@ class AgentSchema:
         tables += self.passages.tables.tables if self.passages else []
         return tables if self.facts is None else [*tables, self.facts]
 
-    @property
-    def holds_json(self) -> bool:
-        return isinstance(_plain_type(self.data), JSON)
+    def is_missing_in(self, error: DBAPIError) -> bool:
+        """Whether the database says that the table, or something that we add, is not there."""
+        message = str(error.orig).partition("\n")[0]
+        if not _MISSING.search(message) or self.table.name not in (error.statement or ""):
+            return False
+        names = {self.data.name, self.revision.name, self.lease.name}
+        names |= {table.name for table in self.own_tables}
+        if not re.search("column", message, re.IGNORECASE):
+            names.add(self.table.name)
+        return not names.isdisjoint(re.findall(r"\w+", message))
 
     def delete_messages(
         self, connection: Connection, key: Key, span: tuple[int, int] | None = None

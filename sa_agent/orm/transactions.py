@@ -1,4 +1,4 @@
-"""One unit of a turn's session work, joined to the caller's transaction or committed itself."""
+"""A turn's transactions on the app's session: joined to the caller's, or committed by us."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Select, event
+from sqlalchemy import Connection, Engine, Select, event, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
-from sqlalchemy.orm import Mapper, Session
+from sqlalchemy.orm import Session
+from sqlalchemy.orm.exc import ObjectDeletedError
 
 from ..config import Commit
-from ..errors import AgentError, ConfigError
+from ..core.protocols import TryAgain
+from ..errors import AgentError, ConfigError, StateError
 from ..sql.dialects import required_support
+from ..sql.dialects.base import RowMissing
 from . import callers_work
+from .binding import Binding
 from .refresh import LoadedAttributes
 from .transaction_end import on_transaction_end
 
@@ -23,20 +27,30 @@ _IN_TOOL = "sa_agent.in_tool"
 
 
 class Transactions:
-    """The transactions of one operation on one row."""
+    """Those of one operation on one row. With no row, ``subject`` is what errors speak of."""
 
-    def __init__(self, session: Session, mapper: Mapper[Any], row: Any, commit: Commit) -> None:
+    def __init__(
+        self, session: Session, binding: Binding, commit: Commit, row: Any = None, subject: str = ""
+    ) -> None:
         self.session = session
-        self.bind = session.get_bind(mapper=mapper)
+        self.bind = session.get_bind(mapper=binding.mapper)
         self.dialect = required_support(self.bind.dialect)
+        #: The row's key as bind parameters, and its schema. Known from the first transaction on.
+        self.key: dict[str, Any] = {}
+        self.tenant: str | None = None
+        #: Whether the latest transaction is the caller's, and whether it has changed anything.
         self.joined = False
-        #: Whether the running unit has changed anything.
         self.wrote = False
-        self._mapper = mapper
-        self._row = row
+        self._binding = binding
         self._commit = commit
+        self._row = row
+        self._subject = subject
         self._translation: Any = None
         self._writing = False
+
+    @property
+    def label(self) -> str:
+        return self._subject or self._binding.label(inspect(self._row))
 
     @property
     def must_lock_to_read(self) -> bool:
@@ -50,34 +64,48 @@ class Transactions:
         return callers_work.has_run_writes(self.session)
 
     def connection(self) -> Connection:
-        connection = self.session.connection(bind_arguments={"mapper": self._mapper})
+        connection = self.session.connection(bind_arguments={"mapper": self._binding.mapper})
         # Set on a connection, this would end with our first commit.
         self._translation = self._translation or callers_work.translation_of(connection)
         if self._translation:
             connection.execution_options(schema_translate_map=self._translation)
         return connection
 
-    def run(self, work: Callable[[], T], *, write: bool, label: str) -> T:
+    @contextmanager
+    def run(self, *, write: bool = True) -> Iterator[None]:
+        """All of the block or none of it. Raises `TryAgain` if it was undone and may yet pass."""
         session = self.session
         self.wrote, self._writing = False, write
-        self.joined = True  # until known otherwise, an error is not ours to retry
-        self.joined = self._joins(label) if write else session.in_transaction()
-        if not (session.in_transaction() or session.autobegin):
-            session.begin()
-        if self.joined:
-            result = work()
-            if self.wrote:
-                on_transaction_end(session, lost=f"What {label} just did")
-            return result
+        self.joined = True  # until known otherwise, an error is not ours to undo
         try:
-            result = work()
-            callers_work.commit_without_expiring(session)
+            self.joined = self._joins() if write else session.in_transaction()
+            if not (session.in_transaction() or session.autobegin):
+                session.begin()
+            if self._row is not None and not self.key:
+                self.locate()
+            yield
+            if not self.joined:
+                callers_work.commit_without_expiring(session)
+            elif self.wrote:
+                on_transaction_end(session, lost=f"What {self.label} just did")
         except BaseException as error:
-            self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
+            if not self.joined:
+                self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
+            if isinstance(error, RowMissing | ObjectDeletedError):
+                raise StateError(f"{self.label} is no longer in the database.") from None
+            if isinstance(error, DBAPIError) and self._binding.schema.is_missing_in(error):
+                raise ConfigError(self._binding.migration_advice) from error
+            if isinstance(error, Exception) and self._can_retry(error):
+                raise TryAgain(error, rival=self.is_contention(error)) from error
             raise
-        return result
 
-    def _joins(self, label: str) -> bool:
+    def locate(self) -> None:
+        state = inspect(self._row)
+        if state.pending:
+            self.session.flush()
+        self.key, self.tenant = self._binding.key_of(state), self._binding.tenant(self.connection())
+
+    def _joins(self) -> bool:
         session = self.session
         if self._commit is False or session.info.get(_IN_TOOL):
             return True
@@ -85,8 +113,8 @@ class Transactions:
             return callers_work.is_callers(session)
         if callers_work.opened_by_caller(session):
             raise ConfigError(
-                f"{label} was given commit=True inside session.begin(), which commits when its "
-                "block ends. Leave out commit=True, or call it outside the block."
+                f"{self.label} was given commit=True inside session.begin(), which commits when "
+                "its block ends. Leave out commit=True, or call it outside the block."
             )
         if callers_work.holds_callers_work(session):
             # On its own, so that a retry of our work cannot roll the caller's back.
@@ -118,7 +146,7 @@ class Transactions:
     def is_contention(self, error: Exception) -> bool:
         return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
 
-    def can_retry(self, error: Exception) -> bool:
+    def _can_retry(self, error: Exception) -> bool:
         dropped = isinstance(error, DBAPIError) and error.connection_invalidated
         return not self.joined and (dropped or self.is_contention(error))
 
@@ -132,8 +160,9 @@ class Transactions:
         loaded.restore(lock=self.must_lock_to_read)
         return loaded
 
-    def run_tool(self, tool: Callable[[], T], label: str) -> T | Exception:
-        session = self.session
+    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
+        """In a savepoint, on fresh data. If it raises, its writes are undone."""
+        session, label = self.session, self.label
         loaded = self.refresh(everything=True)
         savepoint = session.begin_nested()
         root = session.get_transaction()
@@ -152,7 +181,7 @@ class Transactions:
         except BaseException as error:
             if session.get_transaction() is not root:
                 raise _not_the_tools(label, "rollback") from error
-            if isinstance(error, Exception) and self.can_retry(error):
+            if isinstance(error, Exception) and self._can_retry(error):
                 raise
             while session.get_nested_transaction() not in (savepoint.parent, None):
                 session.get_nested_transaction().rollback()  # type: ignore[union-attr]
@@ -181,7 +210,7 @@ class Transactions:
             session.info[_IN_TOOL] = nested
 
     def leave_session(self) -> None:
-        if not self.joined and isinstance(self.bind, Engine):
+        if isinstance(self.bind, Engine):
             # The app's hooks may read its own entries.
             info = {
                 k: v for k, v in self.session.info.items() if not str(k).startswith("sa_agent.")

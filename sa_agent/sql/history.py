@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from sqlalchemy import (
     Index,
     Integer,
     Numeric,
+    Result,
     Select,
     String,
     Table,
@@ -27,6 +29,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapper, deferred
 from sqlalchemy.schema import conv
 
+from ..state.document import Document, reading
 from ..state.encoding import dumps, pack, unpack, without_empty
 from ..state.entry import Entry
 from ..state.message import COST_PLACES, COUNTS, ToolCall, Usage
@@ -112,8 +115,23 @@ class HistoryTable:
             .offset(query.offset or None)
         )
 
+    def statement_beside(
+        self, document: Document, query: Query
+    ) -> tuple[Select[Any], dict[str, Any]]:
+        """With its parameters: the rows that `merged` needs to answer ``query``."""
+        # A turn may have added to the table since the document was read.
+        stored = replace(query, before=document.seq + 1) if query.before is None else query
+        if any(map(query.matches, document.messages)):
+            limit = None if query.limit is None else query.limit + query.offset
+            stored = replace(stored, limit=limit, offset=0)
+        bounds: dict[str, Any] = {"after": stored.after, "before": stored.before}
+        dropped = document.changes.dropped
+        if stored.limit and not dropped and stored == Query(**bounds, limit=stored.limit):
+            return self._window, {**bounds, "most": stored.limit}
+        return self.statement(stored, dropped), {}
+
     @cached_property
-    def window(self) -> Select[Any]:
+    def _window(self) -> Select[Any]:
         """What every turn reads, built once: the ``most`` messages between two ``seq``."""
         seq = self.table.c.seq
         between = seq > bindparam("after"), seq < bindparam("before")
@@ -157,6 +175,16 @@ class HistoryTable:
             "detail": dumps(detail) if detail else None,
             "files": dumps(entry.files) if entry.files else None,
         }
+
+
+def merged(result: Result[Any], document: Document, query: Query, label: str) -> list[Entry]:
+    """The table's answer to ``query``, with the document's messages that are not in it yet."""
+    names = list(result.keys())
+    rows = [dict(zip(names, row, strict=True)) for row in result.all()]
+    unsaved = [entry for entry in document.messages if query.matches(entry)]
+    with reading(label):
+        entries = sorted([*map(to_entry, rows), *unsaved], key=lambda entry: entry.seq)
+    return query.apply(entries) if unsaved else entries
 
 
 def to_entry(row: Mapping[Any, Any]) -> Entry:

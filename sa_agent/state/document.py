@@ -41,6 +41,31 @@ class OpenTurn:
 
 
 @dataclass(slots=True)
+class Changes:
+    """What happened since the last save, for others to follow. None of it is in the JSON."""
+
+    #: For the history table: the ranges of ``seq`` that were removed.
+    dropped: list[tuple[int, int]] = field(default_factory=list)
+    #: For the recall index.
+    notes: list[Note] = field(default_factory=list)
+    #: For the further stores.
+    written: list[Entry] = field(default_factory=list)
+    log: list[LogItem] = field(default_factory=list)
+    erased: bool = False
+    #: Save even if nothing else has changed.
+    forced: bool = False
+
+    def copy(self) -> Changes:
+        return replace(
+            self,
+            dropped=list(self.dropped),
+            notes=list(self.notes),
+            written=list(self.written),
+            log=list(self.log),
+        )
+
+
+@dataclass(slots=True)
 class Document:
     model: str | None = None
     usage: Usage = field(default_factory=Usage)
@@ -52,29 +77,25 @@ class Document:
     summary: Summary | None = None
     #: The row's own facts. Those of an owner are in a table.
     facts: dict[str, Fact] = field(default_factory=dict)
-    #: Notes written since the last save, for the recall index to take.
-    notes: list[Note] = field(default_factory=list)
     #: Whether a history table holds messages of this conversation.
     in_table: bool = False
     #: The messages held here. With a history table, only those not moved there yet.
     messages: list[Entry] = field(default_factory=list)
-    #: Ranges of ``seq`` removed since the last save, for the history table to follow.
-    dropped: list[tuple[int, int]] = field(default_factory=list)
-    #: What the further stores have yet to hear of.
-    written: list[Entry] = field(default_factory=list)
-    log_items: list[LogItem] = field(default_factory=list)
+    changes: Changes = field(default_factory=Changes)
 
     def copy(self) -> Document:
         return replace(
             self,
             approvals=list(self.approvals),
             facts=dict(self.facts),
-            notes=list(self.notes),
             messages=list(self.messages),
-            dropped=list(self.dropped),
-            written=list(self.written),
-            log_items=list(self.log_items),
+            changes=self.changes.copy(),
         )
+
+    def take_changes(self) -> Changes:
+        """For the save that writes them."""
+        changes, self.changes = self.changes, Changes()
+        return changes
 
     def append(self, entry: Entry, turn: int | None = None) -> Entry:
         """Number an entry and add it to ``turn``, or as the start of a new one."""
@@ -82,25 +103,25 @@ class Document:
         self.last_turn = turn or self.seq
         entry = replace(entry, seq=self.seq, turn=self.last_turn)
         self.messages.append(entry)
-        self.written.append(entry)
+        self.changes.written.append(entry)
         return entry
 
     def rewrite(self, entry: Entry) -> None:
         """Put an entry in the place of the one with its ``seq``."""
-        self.written.append(entry)
+        self.changes.written.append(entry)
         at = bisect.bisect_left(self.messages, entry.seq, key=lambda held: held.seq)
         if at < len(self.messages) and self.messages[at].seq == entry.seq:
             self.messages[at] = entry
         else:
-            self.dropped.append((entry.seq, entry.seq))
+            self.changes.dropped.append((entry.seq, entry.seq))
             self.messages.insert(at, entry)
 
     def log(self, kind: Kind, name: str, text: str = "", **metadata: Any) -> None:
-        self.log_items.append(LogItem(kind, name, text, metadata))
+        self.changes.log.append(LogItem(kind, name, text, metadata))
 
     def drop(self, first: int, last: int) -> None:
         self.messages = [entry for entry in self.messages if not first <= entry.seq <= last]
-        self.dropped.append((first, last))
+        self.changes.dropped.append((first, last))
 
     @property
     def pending(self) -> int:

@@ -28,6 +28,9 @@ class TurnState:
     def copy(self) -> TurnState:
         return TurnState(self.document.copy(), list(self.entries))
 
+    def revert(self, earlier: TurnState) -> None:
+        self.document, self.entries = earlier.document, earlier.entries
+
     @property
     def turn(self) -> OpenTurn:
         assert self.document.turn is not None
@@ -65,6 +68,11 @@ class TurnState:
     def unanswered(self) -> list[ToolCall]:
         answered = {entry.tool_call_id for entry in self.since_response()}
         return [call for call in self.calls() if call.id not in answered]
+
+    def open_calls(self) -> dict[str, ToolCall]:
+        """The calls now being answered, by id: one whose approval came late, or the unanswered."""
+        late = [r.call for r in self.document.approvals if r.approval.id == self.turn.approval]
+        return {call.id: call for call in late or self.unanswered()}
 
     def start(self, call: ToolCall) -> None:
         self.document.turn = replace(self.turn, started=(*self.turn.started, call.id))

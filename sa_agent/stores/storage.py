@@ -6,22 +6,22 @@ import asyncio
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from sqlalchemy import inspect
 from sqlalchemy.orm import InstanceState
 
-from ..core.outbox import Outcomes
 from ..errors import ConfigError, InputError
 from ..memory.terms import query_terms, terms_of
 from ..state.query import Filters, Query, count
 from ..state.record import KINDS, Kind, Record
 from . import settings
-from .delivery import DeliveryQueue, drain, log
+from .delivery import DeliveryQueue, drain
 from .protocol import QueryableStore, Selection, Store, in_order
 from .reader import StoreReader
 from .settings import Rules
+from .sink import Provider, StoreSink
 from .statistics import Statistics, totals
 
 P = ParamSpec("P")
@@ -36,18 +36,6 @@ class StoreFilters(Filters, total=False):
     owner: object
     #: The name of the store to ask, in place of ``default_provider``.
     provider: str | None
-
-
-@dataclass(frozen=True)
-class _Provider:
-    name: str
-    store: Store
-    rules: Rules
-    queue: DeliveryQueue
-
-    def takes(self, agent: str) -> bool:
-        agents = self.rules.agents
-        return agents is None or agent in agents or agent.rpartition(".")[2] in agents
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +54,7 @@ class Storage:
         shared = _Settings(**settings.checked(_Settings, options, "storage"))
         if not isinstance(providers, list | tuple):
             raise ConfigError("storage.providers must be a list.")
-        self._providers: dict[str, _Provider] = {}
+        self._providers: dict[str, Provider] = {}
         for at, given in enumerate(providers or [{"type": "sql"}]):
             name, store, own = settings.provider(given, f"storage.providers[{at}]")
             if shared.filter_mode == "and" and None not in (shared.agents, own.get("agents")):
@@ -74,10 +62,11 @@ class Storage:
             if own.get("agents") is None:
                 own["agents"] = shared.agents
             name = f"{name}_{at + 1}" if name in self._providers else name
-            self._providers[name] = _Provider(
+            self._providers[name] = Provider(
                 name, store, replace(shared, **own), DeliveryQueue(name)
             )
         self._default = shared.default_provider
+        self._sink = StoreSink(self._providers, self._default)
         if self._default is not None:
             self._queryable(self._default)
 
@@ -163,34 +152,6 @@ class Storage:
         if found := [name for name in names if isinstance(self[name], QueryableStore)]:
             return found[0]
         raise ConfigError(f"The store {names[0]!r} is output only. Ask one such as sql or file.")
-
-    # What follows is for the runtime; see `runtime.recording.RecordSink`.
-
-    def _write(self, records: Sequence[Record]) -> Outcomes:
-        outcomes = {}
-        for provider in self._providers.values():
-            kept = [r for r in map(provider.rules.apply, records) if r and provider.takes(r.agent)]
-            if kept:
-                write = partial(provider.store.write, kept)
-                outcomes[provider.name] = provider.queue.send(write)
-        return outcomes
-
-    def _erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes:
-        """In every store, since the rules may once have been different."""
-        selection = Selection(agent=agent, conversation=conversation, owner=owner)
-        which = f"owner={owner!r}" if conversation is None else f"conversation={conversation!r}"
-        what = f"Selection(agent={agent!r}, {which})"
-        return {
-            name: provider.queue.send(partial(provider.store.erase, selection), erasing=what)
-            for name, provider in self._providers.items()
-        }
-
-    def _home(self, agent: str) -> StoreReader | None:
-        for provider in sorted(self._providers.values(), key=lambda p: p.name != self._default):
-            if provider.takes(agent) and isinstance(provider.store, QueryableStore):
-                return StoreReader(provider.name, provider.store)
-        log.warning("No store can hold the state of Agent %r, so a restart loses it.", agent)
-        return None
 
 
 def _in_thread(

@@ -1,9 +1,8 @@
-"""Driving Pydantic AI from the stored history, and filing each of its steps there."""
+"""Driving Pydantic AI from the stored history, and recording each of its steps there."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,26 +23,23 @@ from pydantic_ai.messages import (
 )
 
 from ..core.lease import Lease
-from ..core.protocols import Backend
 from ..errors import ConfigError
 from ..events import ReasoningEvent, TextEvent
 from ..state import model_messages
 from ..state.encoding import clean_text
-from ..state.message import ToolCall, Usage
+from ..state.message import Usage
 from ..state.turn_state import TurnState
-from .repairs import clean_response
+from . import compat
+from .repairs import Repairs, clean_response
 from .reporter import Reporter
 from .setup import Setup
 from .tool_calls import ToolCalls
-
-_UNLIMITED = 10_000
 
 
 class AgentLoop:
     """The model's side of one turn."""
 
-    def __init__(self, backend: Backend, lease: Lease, setup: Setup, reporter: Reporter) -> None:
-        self._backend = backend
+    def __init__(self, lease: Lease, setup: Setup, reporter: Reporter) -> None:
         self._lease = lease
         self._setup = setup
         self._reporter = reporter
@@ -53,16 +49,6 @@ class AgentLoop:
         #: Whether the run stopped while it was waiting for the model.
         self.in_request = False
 
-    async def save(self, change: Callable[[TurnState], Any]) -> Any:
-        result = await self._lease.save(change)
-        await self._reporter.catch_up(self._lease.state.entries)
-        return result
-
-    def open_calls(self) -> dict[str, ToolCall]:
-        state = self._lease.state
-        late = [r.call for r in state.document.approvals if r.approval.id == self._late]
-        return {call.id: call for call in late or state.unanswered()}
-
     @property
     def _late(self) -> str | None:
         return self._lease.state.turn.approval
@@ -70,14 +56,14 @@ class AgentLoop:
     async def to_end(self, history: list[ModelMessage]) -> Any:
         """Continue the open turn after ``history``. Returns its output, or the calls that wait."""
         if self._late:
-            calls = [ToolCallPart(c.name, c.args, c.id) for c in self.open_calls().values()]
+            calls = [
+                ToolCallPart(c.name, c.args, c.id) for c in self._lease.state.open_calls().values()
+            ]
             # Pydantic AI runs a tool only for a response, so it gets one that is never stored.
             prompt = ModelRequest.user_text_prompt("Go on.")
             await self._drive([prompt, ModelResponse(calls)], only_tools=True)
             if self._late:
-                raise ConfigError(
-                    f"A tool of {self._lease.repository.label} deferred an approved call."
-                )
+                raise ConfigError(f"A tool of {self._lease.label} deferred an approved call.")
         state = self._lease.state
         entries = state.entries
         if state.unanswered():  # `ToolCalls` knows which of the calls have their results
@@ -85,19 +71,18 @@ class AgentLoop:
         return await self._drive([*history, *model_messages.to_messages(entries)])
 
     async def _drive(self, messages: list[ModelMessage], *, only_tools: bool = False) -> Any:
-        setup, config = self._setup, self._backend.spec.config
-        slots = asyncio.Semaphore(config.concurrency or _UNLIMITED)
-        tool_calls = ToolCalls(
-            self._lease, self.save, self._backend, setup.tools.confirm, slots, self.open_calls
-        )
+        lease, setup, config = self._lease, self._setup, self._lease.spec.config
+        ours: list[Any] = [Repairs()]
+        if setup.has_tools:
+            ours.append(ToolCalls(lease, self._reporter, setup.confirm))
         async with setup.agent.iter(
             message_history=messages,
             model=setup.model,
             instructions=setup.instructions,
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, tool_calls, *config.capabilities],
-            deps=self._backend.row,
+            capabilities=[*setup.instrumentation, *ours, *config.capabilities],
+            deps=lease.row,
             usage_limits=UsageLimits(request_limit=config.max_steps),
         ) as run:
             results_due = False
@@ -162,19 +147,23 @@ class AgentLoop:
     async def _record_request(self, request: ModelRequest) -> None:
         late = self._late
         if late or any(self._is_new(part) for part in request.parts):
-            await self.save(lambda draft: self._record_parts(request.parts, draft))
+            await self._lease.save(lambda draft: self._record_parts(request.parts, draft))
+            await self._reporter.catch_up(self._lease.state.entries)
         state = self._lease.state
         if state.calls():
             # Send the results as stored, so that this request and later ones agree to the byte.
             tail = state.entries[-len(state.since_response()) - 1 :]
-            request.parts = list(model_messages.to_messages(tail)[-1].parts)  # type: ignore[arg-type]
+            compat.send_instead(request, model_messages.to_messages(tail)[-1])
 
     def _is_new(self, part: ModelRequestPart) -> bool:
-        return not isinstance(part, ToolReturnPart) or part.tool_call_id in self.open_calls()
+        return (
+            not isinstance(part, ToolReturnPart)
+            or part.tool_call_id in self._lease.state.open_calls()
+        )
 
     def _record_parts(self, parts: Sequence[ModelRequestPart], state: TurnState) -> None:
         """Add what Pydantic AI said itself, such as what was wrong with a call's arguments."""
-        calls = self.open_calls()
+        calls = self._lease.state.open_calls()
         for part in parts:
             if not isinstance(part, ToolReturnPart):
                 state.add(model_messages.from_parts("system", [part]))

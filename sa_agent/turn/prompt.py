@@ -1,4 +1,4 @@
-"""A prompt and its attachments, checked and made into an entry before the row is touched."""
+"""A prompt's attachments, checked and made into its entry before the row is touched."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ from pydantic_ai.messages import (
 
 from ..errors import InputError
 from ..state import model_messages
-from ..state.encoding import checked_text
 from ..state.entry import Entry
 
 MAX_ATTACHED = 32_000_000
@@ -39,10 +38,7 @@ _URL_KINDS: dict[str, Any] = {"image": ImageUrl, "audio": AudioUrl, "video": Vid
 _BY_HAND = "If not, name its type with pydantic_ai.BinaryContent(data, media_type=...)."
 
 
-def prompt_entry(prompt: object, attachments: Any) -> Entry:
-    text = checked_text(prompt, "The prompt")
-    if attachments is None:
-        return Entry("user", text)
+def with_attachments(text: str, attachments: Any) -> Entry:
     given = attachments if isinstance(attachments, list | tuple) else [attachments]
     items, size = [], 0
     for attachment in given:

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.models import ModelRequestContext
 
 from ..state import model_messages
 
 _ODD = re.compile("[^A-Za-z0-9_-]")
+
+
+@dataclass
+class Repairs(AbstractCapability[Any]):
+    """Applies the two functions below to every request and response of a run."""
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        messages = repair_history(request_context.messages, request_context.model.system)
+        return replace(request_context, messages=messages)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
+    ) -> ModelResponse:
+        return clean_response(response)
 
 
 def clean_response(response: ModelResponse) -> ModelResponse:

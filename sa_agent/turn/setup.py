@@ -20,12 +20,11 @@ from pydantic_ai.providers import Provider
 from pydantic_core import SchemaError
 
 from ..core import compat
-from ..core.protocols import Backend, Repository
+from ..core.lease import Lease
 from ..core.spec import Spec
 from ..errors import ConfigError
-from ..memory.tools import memory_tools
 from ..state.encoding import clean_text
-from .toolset import Tools, tools_for
+from .toolset import tools_for
 
 # How often a model may get a tool's arguments, or the schema, wrong in a row.
 _RETRIES = 3
@@ -53,29 +52,30 @@ class Setup:
     model_name: str
     instructions: str | None
     settings: Any
-    tools: Tools
+    has_tools: bool
+    #: The names of the tools that wait for approval.
+    confirm: frozenset[str]
     toolsets: list[Any]
     instrumentation: list[Any]
     logger: logging.Logger | logging.LoggerAdapter[Any] | None
 
 
 def set_up(
-    backend: Backend,
-    repository: Repository,
+    lease: Lease,
     options: Mapping[str, Any],
     stored_model: str | None,
     loop: asyncio.AbstractEventLoop,
 ) -> Setup:
     """Runs inside a call, so the app's functions may use the row and its session."""
-    spec, row, config = backend.spec, backend.row, backend.spec.config
+    spec, row, config = lease.spec, lease.row, lease.spec.config
 
     def settled(value: Any, name: str) -> Any:
         if not inspect.iscoroutine(value):
             return value
-        if repository.wait_for is None:
+        if lease.bridge.wait_for is None:
             value.close()
             raise ConfigError(f"{name} of {spec.name} is async, which needs an AsyncSession.")
-        return repository.wait_for(value)
+        return lease.bridge.wait_for(value)
 
     def option(name: str) -> Any:
         value = getattr(config, name)
@@ -91,7 +91,7 @@ def set_up(
         provider = supplied if isinstance(supplied, Provider) else None
         from_hook = None if provider else supplied
         choice = options.get("model") or from_hook or option("model") or stored_model
-    model = resolve_model(choice, provider, loop, repository.label)
+    model = resolve_model(choice, provider, loop, lease.label)
 
     instructions = options["instructions"] if "instructions" in options else option("instructions")
     if not isinstance(instructions, str | None):
@@ -100,36 +100,38 @@ def set_up(
     if not all(isinstance(layer, Mapping | None) for layer in layers):
         raise ConfigError(f"The settings and set_context() of {spec.name} must be dicts.")
 
-    tools = tools_for(spec, row, [*(option("tools") or ()), *memory_tools(config)])
+    tools = spec.built.get("tools") or tools_for(spec, row, option("tools") or ())
     toolsets = list(option("toolsets") or ())
-    if not (toolsets or config.capabilities):  # else their tools are known only once it runs
+    # The tools of toolsets and capabilities are known only once the graph runs.
+    if config.confirm and not (toolsets or config.capabilities):
         spec.check_confirm(tools.names)
 
     tracer = hook("set_tracer") or option("tracer")
     logger = tracer if isinstance(tracer, logging.Logger | logging.LoggerAdapter) else None
-    may_pause = bool(tools.names or toolsets or config.capabilities)
+    has_tools = bool(tools.names or toolsets or config.capabilities)
     schema = options.get("schema", config.schema)
     return Setup(
-        agent=_agent(spec, schema, may_pause),
+        agent=_agent(spec, schema, has_tools),
         model=model,
         model_name=choice if isinstance(choice, str) else f"{model.system}:{model.model_name}",
         instructions=instructions and clean_text(instructions),
         settings={key: value for layer in layers for key, value in (layer or {}).items()} or None,
-        tools=tools,
+        has_tools=has_tools,
+        confirm=tools.confirm,
         toolsets=[tools.toolset, *toolsets] if tools.names else toolsets,
         instrumentation=[] if tracer is None or logger else [_instrumentation(tracer, spec.name)],
         logger=logger,
     )
 
 
-def _agent(spec: Spec, schema: Any, may_pause: bool) -> Agent[Any, Any]:
+def _agent(spec: Spec, schema: Any, has_tools: bool) -> Agent[Any, Any]:
     """One for each schema: building it is slow, and shows a bad one before the prompt is saved."""
     agents = spec.built.setdefault("agents", {})
     # The cache refers to the schema, so no other object can have that id meanwhile.
-    key = (id(schema), may_pause)
+    key = (id(schema), has_tools)
     if (known := agents.get(key)) is None:
         output: Any = str if schema is None else schema
-        output = [output, DeferredToolRequests] if may_pause else output
+        output = [output, DeferredToolRequests] if has_tools else output
         try:
             agent = Agent(name=spec.name, output_type=output, retries=_RETRIES)
         except (UserError, PydanticUserError, SchemaError, TypeError) as error:

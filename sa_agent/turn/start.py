@@ -1,13 +1,13 @@
 """How a call meets the stored state: as a new turn, a continued one, or one already answered.
 
-Each opening runs in the transaction that claims the conversation. It returns the reply if there
-is nothing to run, and otherwise leaves the transcript with an open turn.
+Each start runs in the transaction that claims the conversation.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from ..core.protocols import Repository
 from ..errors import Cancelled, InputError
@@ -18,57 +18,58 @@ from ..state.query import Query
 from ..state.reply import Reply, reply_from
 from ..state.turn_state import TurnState
 
+#: The reply, if it is known already; True to run the open turn; or False if there is none to run.
+Outcome: TypeAlias = Reply[Any] | bool
+#: Of a repository, the claimed state and the call's ``schema``.
+Start: TypeAlias = Callable[[Repository, TurnState, Any], Outcome]
 
-class Opening(Protocol):
-    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
-        """A reply; or True to run the open turn; or False if there is none to run."""
 
-
-@dataclass(frozen=True)
-class Prompted:
-    entry: Entry
-    key: str | None
-
-    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
-        entry, turn = self.entry, state.document.turn
-        prompt = digest(entry.text, entry.body, entry.files)
-        if self.key is not None:
-            found = repository.select(state.document, Query(key=self.key, with_files=False))
-            if any(seen.marks.get("prompt", prompt) != prompt for seen in found):
-                raise InputError(
-                    f"{repository.label} has already used this key= for a different prompt. "
-                    "Give each request a key of its own."
-                )
-            if turn and turn.key == self.key:
-                return _continue(state, schema)
-            if found and (outcome := self._again(repository, state, found[-1].turn, schema)):
-                return outcome
-            entry = replace(entry, key=self.key, marks={"prompt": prompt})
-        elif turn and turn.prompt == prompt:
-            return _continue(state, schema)
-        state.begin(prompt=prompt, key=self.key)
-        state.add(entry)
-        return True
-
-    def _again(
-        self, repository: Repository, state: TurnState, turn: int, schema: Any
-    ) -> Reply[Any] | bool:
-        """What became of the closed turn with this key. False if it is safe to start over."""
-        entries = _turn_entries(repository, state, turn)
-        requests = [held for held in state.document.approvals if held.key == self.key]
-        if decided := next((held for held in requests if held.decision), None):
-            return _bring_outcome(state, decided)
-        if requests or any("final" in entry.marks for entry in entries):
-            return reply_from(entries, [held.approval for held in requests], schema)
-        if any(entry.tool_calls for entry in entries):
-            raise Cancelled(
-                f"The turn of {repository.label} with this key= was closed after it called tools "
-                "and before it answered. Read messages(), then ask again with a new key."
+def with_prompt(
+    entry: Entry, key: str | None, repository: Repository, state: TurnState, schema: Any
+) -> Outcome:
+    turn, prompt = state.document.turn, digest(entry.text, entry.body, entry.files)
+    if key is not None:
+        found = repository.select(state.document, Query(key=key, with_files=False))
+        if any(seen.marks.get("prompt", prompt) != prompt for seen in found):
+            raise InputError(
+                f"{repository.label} has already used this key= for a different prompt. "
+                "Give each request a key of its own."
             )
-        return False
+        if turn and turn.key == key:
+            return _continue(state, schema)
+        if found and (outcome := _again(key, found[-1].turn, repository, state, schema)):
+            return outcome
+        entry = replace(entry, key=key, marks={"prompt": prompt})
+    elif turn and turn.prompt == prompt:
+        return _continue(state, schema)
+    state.begin(prompt=prompt, key=key)
+    state.add(entry)
+    return True
 
 
-def resumed(repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
+def with_decision(
+    id: str, decision: Decision, repository: Repository, state: TurnState, schema: Any
+) -> Outcome:
+    document = state.document
+    request = next((held for held in document.approvals if held.approval.id == id), None)
+    if request is not None:
+        if request.decision is None:
+            state.update(request := replace(request, decision=decision))
+            name = "approve" if decision.status == "approved" else "deny"
+            document.log("command", name, request.approval.name, approval=request.record())
+        _check_agrees(decision, request.record(), repository.label)
+        return _bring_outcome(state, request)
+    found = repository.select(document, Query(key=id)) if id.isalnum() else []
+    if not found or "approval" not in found[-1].metadata:
+        raise InputError(f"{repository.label} has no approval {id!r}. See pending().")
+    _check_agrees(decision, found[-1].metadata["approval"], repository.label)
+    turn = found[-1].turn
+    if document.turn and document.turn.seq == turn:
+        return _continue(state, schema)
+    return reply_from(_turn_entries(repository, state, turn), state.pending(turn), schema)
+
+
+def resume(repository: Repository, state: TurnState, schema: Any) -> Outcome:
     turn = state.document.turn
     if turn and not turn.paused:
         return True
@@ -77,40 +78,32 @@ def resumed(repository: Repository, state: TurnState, schema: Any) -> Reply[Any]
     return _continue(state, schema) if turn else False
 
 
-@dataclass(frozen=True)
-class Decided:
-    id: str
-    decision: Decision
-
-    def __call__(self, repository: Repository, state: TurnState, schema: Any) -> Reply[Any] | bool:
-        document = state.document
-        request = next((held for held in document.approvals if held.approval.id == self.id), None)
-        if request is not None:
-            if request.decision is None:
-                state.update(request := replace(request, decision=self.decision))
-                name = "approve" if self.decision.status == "approved" else "deny"
-                document.log("command", name, request.approval.name, approval=request.record())
-            self._check_agrees(repository, request.record())
-            return _bring_outcome(state, request)
-        found = repository.select(document, Query(key=self.id)) if self.id.isalnum() else []
-        if not found or "approval" not in found[-1].metadata:
-            raise InputError(f"{repository.label} has no approval {self.id!r}. See pending().")
-        self._check_agrees(repository, found[-1].metadata["approval"])
-        turn = found[-1].turn
-        if document.turn and document.turn.seq == turn:
-            return _continue(state, schema)
-        return reply_from(_turn_entries(repository, state, turn), state.pending(turn), schema)
-
-    def _check_agrees(self, repository: Repository, record: dict[str, Any]) -> None:
-        if record["status"] != self.decision.status:
-            by = f" by {record['by']}" if record["by"] else ""
-            raise InputError(
-                f"The call {record['name']} of {repository.label} was already "
-                f"{record['status']}{by} at {record['decided_at']}."
-            )
+def _again(key: str, turn: int, repository: Repository, state: TurnState, schema: Any) -> Outcome:
+    """What became of the closed turn with this key. False if it is safe to start over."""
+    entries = _turn_entries(repository, state, turn)
+    requests = [held for held in state.document.approvals if held.key == key]
+    if decided := next((held for held in requests if held.decision), None):
+        return _bring_outcome(state, decided)
+    if requests or any("final" in entry.marks for entry in entries):
+        return reply_from(entries, [held.approval for held in requests], schema)
+    if any(entry.tool_calls for entry in entries):
+        raise Cancelled(
+            f"The turn of {repository.label} with this key= was closed after it called tools "
+            "and before it answered. Read messages(), then ask again with a new key."
+        )
+    return False
 
 
-def _continue(state: TurnState, schema: Any) -> Reply[Any] | bool:
+def _check_agrees(decision: Decision, record: dict[str, Any], label: str) -> None:
+    if record["status"] != decision.status:
+        by = f" by {record['by']}" if record["by"] else ""
+        raise InputError(
+            f"The call {record['name']} of {label} was already {record['status']}{by} "
+            f"at {record['decided_at']}."
+        )
+
+
+def _continue(state: TurnState, schema: Any) -> Outcome:
     if state.turn.paused:
         return reply_from(state.entries, state.pending(state.turn.seq), schema)
     return True

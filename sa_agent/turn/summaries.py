@@ -13,7 +13,6 @@ from pydantic_ai.models import Model
 
 from ..config import Compact, Window
 from ..core.lease import Lease
-from ..core.spec import Spec
 from ..memory.search import SUMMARY
 from ..state import model_messages
 from ..state.encoding import clean_text, dumps, now
@@ -60,13 +59,12 @@ def all_but(entries: list[Entry], keep: Window) -> list[Entry]:
 
 
 class Summarizer:
-    def __init__(self, lease: Lease, spec: Spec, setup: Setup) -> None:
+    def __init__(self, lease: Lease, setup: Setup) -> None:
+        spec = lease.spec
         rule = spec.config.compact or Compact()
         model = setup.model
         if rule.model is not None and override_for(spec.cls) is None:
-            model = resolve_model(
-                rule.model, None, asyncio.get_running_loop(), lease.repository.label
-            )
+            model = resolve_model(rule.model, None, asyncio.get_running_loop(), lease.label)
         self._lease = lease
         self._agent = Agent(
             model,
@@ -120,6 +118,6 @@ def _record(summary: Summary, usage: Usage, state: TurnState) -> None:
     document = state.document
     first = document.summary.first_seq if document.summary else summary.first_seq
     document.summary = Summary(summary.text, first, summary.last_seq, summary.created_at)
-    document.notes.append(Note(summary.text, SUMMARY, seq=summary.last_seq))
+    document.changes.notes.append(Note(summary.text, SUMMARY, seq=summary.last_seq))
     document.log("command", "compact", summary.text, last_seq=summary.last_seq)
     document.usage += usage

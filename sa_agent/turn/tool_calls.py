@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.capabilities import AbstractCapability
@@ -19,18 +19,15 @@ from pydantic_ai.exceptions import (
     ToolRetryError,
 )
 from pydantic_ai.messages import (
-    ModelResponse,
     ToolCallPart,
     ToolReturn,
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
-from ..core.bridge import Bridge
 from ..core.lease import Lease, log
-from ..core.protocols import Backend
+from ..core.protocols import Change
 from ..errors import ConfigError, ToolError
 from ..state import model_messages
 from ..state.encoding import MAX_TEXT
@@ -40,42 +37,37 @@ from ..state.turn_state import REPEATED, TurnState, denial
 from ..tools import ToolContext
 from . import toolset
 from .prompt import MAX_ATTACHED
-from .repairs import clean_response, repair_history
+from .reporter import Reporter
 
-Save = Callable[[Callable[[TurnState], Any]], Awaitable[Any]]
+T = TypeVar("T")
 
+_UNLIMITED = 10_000
 FAILED = "The tool failed with an internal error. Its database changes were undone."
 FAILED_PLAIN = "The tool failed with an internal error."
 
 
 @dataclass
 class ToolCalls(AbstractCapability[Any]):
-    """What these hooks return never reaches the model: `AgentLoop` sends it the saved results."""
+    """What these hooks return never reaches the model: the loop sends it the saved results."""
 
     lease: Lease
-    save: Save
-    backend: Backend
+    reporter: Reporter
+    #: The names of the tools that wait for approval.
     confirm: frozenset[str]
-    slots: asyncio.Semaphore
-    #: The calls now being answered, by id.
-    open_calls: Callable[[], dict[str, ToolCall]]
+
+    def __post_init__(self) -> None:
+        self._slots = asyncio.Semaphore(self.lease.spec.config.concurrency or _UNLIMITED)
+
+    async def save(self, change: Change[T]) -> T:
+        result = await self.lease.save(change)
+        await self.reporter.catch_up(self.lease.state.entries)
+        return result
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
-        self.backend.spec.check_confirm({tool.name for tool in tool_defs})
+        self.lease.spec.check_confirm({tool.name for tool in tool_defs})
         return tool_defs
-
-    async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        messages = repair_history(request_context.messages, request_context.model.system)
-        return replace(request_context, messages=messages)
-
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
-    ) -> ModelResponse:
-        return clean_response(response)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -85,7 +77,7 @@ class ToolCalls(AbstractCapability[Any]):
         return DeferredToolResults(approvals=dict.fromkeys(ready, True)) if ready else None
 
     def _waits(self, part: ToolCallPart) -> bool:
-        state, call = self.lease.state, self.open_calls().get(part.tool_call_id)
+        state, call = self.lease.state, self.lease.state.open_calls().get(part.tool_call_id)
         if call is None or state.repeats_earlier(call):
             return False
         request = state.request_for(call)
@@ -100,7 +92,7 @@ class ToolCalls(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
-        state, ours = self.lease.state, self.open_calls().get(call.tool_call_id)
+        state, ours = self.lease.state, self.lease.state.open_calls().get(call.tool_call_id)
         if ours is None:
             if call.tool_call_id in {made.id for made in state.calls()}:
                 return None  # answered before a crash or a pause
@@ -115,7 +107,7 @@ class ToolCalls(AbstractCapability[Any]):
             return await self.save(lambda draft: draft.add(answer(ours, REPEATED, "skipped")).text)
         if request and request.decision and request.decision.status == "denied":
             return await self.save(lambda draft: draft.settle(ours, denial(request, ours)).text)
-        async with self.slots:
+        async with self._slots:
             self.lease.check_cancelled()
             await self.save(lambda draft: draft.start(ours))
             self.lease.check_cancelled()  # that save may be the first to hear of it
@@ -124,6 +116,8 @@ class ToolCalls(AbstractCapability[Any]):
 
 @dataclass
 class RunningTool:
+    """One call, from its start to its saved result."""
+
     tool_calls: ToolCalls
     call: ToolCall
     is_method: bool = False
@@ -136,12 +130,8 @@ class RunningTool:
 
     def __post_init__(self) -> None:
         lease = self.tool_calls.lease
-        key = lease.state.idempotency_key(self.call, lease.repository.address)
-        self.context = ToolContext(self.tool_calls.backend.row, key)
-
-    @property
-    def bridge(self) -> Bridge:
-        return self.tool_calls.lease.bridge
+        key = lease.state.idempotency_key(self.call, lease.repository.address.name)
+        self.context = ToolContext(lease.row, key)
 
     async def run(self, handler: Callable[[], Awaitable[Any]]) -> Any:
         try:
@@ -190,7 +180,7 @@ class RunningTool:
         elif isinstance(error, ToolFailedError):
             entry = model_messages.from_parts("tool", [error.tool_failed])
         else:
-            label = self.tool_calls.lease.repository.label
+            label = self.tool_calls.lease.label
             log.error("The tool %s of %s failed.", self.call.name, label, exc_info=error)
             entry = answer(self.call, self._failed, "failed")
             told = ToolFailed(entry.text)
@@ -200,30 +190,24 @@ class RunningTool:
     async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any:
         """Run a ``@tool`` method, and commit its writes and its result together."""
         self.is_method = True
-        repository = self.tool_calls.lease.repository
+        lease = self.tool_calls.lease
+        wait_for = lease.bridge.wait_for
 
-        def invoke() -> Entry:
+        def change(draft: TurnState) -> Entry:
             value = method()
-            if inspect.isawaitable(value) and repository.wait_for:
-                value = repository.wait_for(value)
+            if inspect.isawaitable(value) and wait_for:
+                value = wait_for(value)
             self.returned = value
-            return self._entry(value)
-
-        def step(draft: TurnState) -> Entry | Exception:
-            before = draft.document.copy()
-            outcome = repository.run_tool(invoke)
-            if isinstance(outcome, Exception):
-                draft.document = before  # it may have remembered something
-                return outcome
-            return draft.settle(self.call, outcome)
+            return draft.settle(self.call, self._entry(value))
 
         try:
-            if is_async and repository.wait_for is None:
+            if is_async and wait_for is None:
                 raise ConfigError(
-                    f"The tool {self.call.name} of {repository.label} is an async def, so it needs "
+                    f"The tool {self.call.name} of {lease.label} is an async def, so it needs "
                     "aask() or atalk(), on an AsyncSession. Or make it a plain def."
                 )
-            outcome = await self.tool_calls.save(step)
+            outcome = await lease.run_tool(change)
+            await self.tool_calls.reporter.catch_up(lease.state.entries)
         except Exception as error:
             self.fatal = error
             raise
@@ -247,7 +231,7 @@ class RunningTool:
                 raise ValueError(f"its files hold more than {MAX_ATTACHED:,} bytes")
         except (ValueError, TypeError, RecursionError) as error:
             self.fatal = ToolError(
-                f"The tool {self.call.name} of {self.tool_calls.lease.repository.label} returned a "
+                f"The tool {self.call.name} of {self.tool_calls.lease.label} returned a "
                 f"{type(rich.return_value).__name__} that cannot be stored: {error}. "
                 "Return text, JSON data, a dataclass or a Pydantic model."
             )

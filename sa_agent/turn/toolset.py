@@ -14,9 +14,9 @@ from pydantic import PydanticUserError
 from pydantic_ai import FunctionToolset, Tool
 from pydantic_ai.exceptions import UserError
 
-from ..core.bridge import Bridge
 from ..core.spec import Spec
 from ..errors import ConfigError
+from ..memory.tools import memory_tools
 from ..tools import ToolContext, ToolOptions, options_of
 
 
@@ -25,9 +25,6 @@ class Invocation(Protocol):
 
     @property
     def context(self) -> ToolContext: ...
-
-    @property
-    def bridge(self) -> Bridge: ...
 
     async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any: ...
 
@@ -38,31 +35,28 @@ current: contextvars.ContextVar[Invocation] = contextvars.ContextVar("sa_agent_i
 @dataclass(frozen=True)
 class Tools:
     toolset: FunctionToolset[Any]
+    names: list[str]
     confirm: frozenset[str]
-
-    @property
-    def names(self) -> set[str]:
-        return set(self.toolset.tools)
 
 
 def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
-    """Build the turn's tools, reusing all that do not depend on the row."""
+    """Build the turn's tools. Those that do not depend on the row stay in ``spec.built``."""
     built = spec.built
     if "methods" not in built:
         built["methods"] = [
             (_tool(spec, getattr(spec.cls, name), options, method=name), options)
             for name, options in spec.methods.items()
         ]
-    if "tools" in built:
-        cached: Tools = built["tools"]
-        return cached
+    functions = [*functions, *memory_tools(spec)]
     pairs = [*built["methods"], *(_plain(spec, row, function) for function in functions)]
     names = [tool.name for tool, _ in pairs]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"{spec.name} has two tools named {twice[0]!r}. Rename one.")
     confirm = {tool.name for tool, options in pairs if options.confirm}
     tools = Tools(
-        FunctionToolset([tool for tool, _ in pairs]), frozenset({*confirm, *spec.config.confirm})
+        FunctionToolset([tool for tool, _ in pairs]),
+        names,
+        frozenset({*confirm, *spec.config.confirm}),
     )
     if not callable(spec.config.tools):
         built["tools"] = tools

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests
@@ -23,11 +24,10 @@ from pydantic_core import to_jsonable_python
 
 from ..config import Window
 from ..core.lease import Lease, log
-from ..core.protocols import Backend
-from ..core.spec import facts_of
 from ..errors import AgentError, Cancelled, ConfigError, LeaseLost
 from ..events import ApprovalEvent, DoneEvent, TextEvent
 from ..memory import facts, prompts
+from ..memory.protocols import index_of
 from ..memory.recall import Recaller
 from ..memory.search import Search
 from ..state import model_messages
@@ -41,7 +41,7 @@ from . import summaries, window
 from .loop import AgentLoop
 from .reporter import Reporter
 from .setup import Setup, set_up
-from .start import Opening
+from .start import Start
 
 
 class Turn:
@@ -51,22 +51,20 @@ class Turn:
     _history: list[ModelMessage]
     _shown_from: int
 
-    def __init__(
-        self, backend: Backend, lease: Lease, options: Mapping[str, Any], *, events: bool = False
-    ) -> None:
-        self._backend = backend
+    def __init__(self, lease: Lease, options: Mapping[str, Any], *, events: bool = False) -> None:
+        self._spec = lease.spec
         self._lease = lease
         self._options = options
-        self._loop = asyncio.get_running_loop()
-        self._schema = options.get("schema", backend.spec.config.schema)
-        sink = options.get("stream", backend.spec.config.stream)
+        self._event_loop = asyncio.get_running_loop()
+        self._schema = options.get("schema", lease.spec.config.schema)
+        sink = options.get("stream", lease.spec.config.stream)
         self._reporter = Reporter(lease.bridge, sink=sink, events=events)
-        self._run: AgentLoop | None = None
+        self._loop: AgentLoop | None = None
 
-    async def take(self, opening: Opening) -> Reply[Any] | None:
+    async def take(self, start: Start) -> Reply[Any] | None:
         lease, began = self._lease, time.monotonic()
         try:
-            outcome = await lease.claim(lambda state: self._open(opening, state))
+            outcome = await lease.claim(partial(self._begin, start))
             if outcome is True:
                 outcome = await lease.keep_alive(self._answer())
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
@@ -103,15 +101,15 @@ class Turn:
         await self._embed()
         return lease.state.document.summary
 
-    def _open(self, opening: Opening, state: TurnState) -> tuple[Reply[Any] | bool, bool]:
+    def _begin(self, start: Start, state: TurnState) -> tuple[Reply[Any] | bool, bool]:
         """All that can be checked before the prompt is saved happens here."""
-        repository, spec, document = self._lease.repository, self._backend.spec, state.document
-        outcome = opening(repository, state, self._schema)
+        repository, spec, document = self._lease.repository, self._spec, state.document
+        outcome = start(repository, state, self._schema)
         if outcome is not True:
             return outcome, False
         self._set_up(state)
         document.model = self._setup.model_name
-        if budget := facts_of(spec.config):
+        if budget := spec.facts:
             known = prompts.facts_block(facts.live(repository, document).values(), budget.tokens)
             instructions = "\n\n".join(filter(None, [self._setup.instructions, known]))
             self._setup = replace(self._setup, instructions=instructions or None)
@@ -126,60 +124,57 @@ class Turn:
         return True, True
 
     def _set_up(self, state: TurnState) -> None:
-        repository = self._lease.repository
-        repository.refresh(everything=self._backend.spec.reads_row)
-        model = state.document.model
-        self._setup = set_up(self._backend, repository, self._options, model, self._loop)
+        self._setup = set_up(self._lease, self._options, state.document.model, self._event_loop)
 
     def _build_history(self, state: TurnState) -> None:
-        summary, limit = state.document.summary, self._backend.spec.window
+        summary, limit = state.document.summary, self._spec.window
         entries = [e for e in self._earlier if summary is None or e.seq > summary.last_seq]
         self._earlier = entries
-        if limit and self._backend.spec.config.compact:
+        if limit and self._spec.config.compact:
             entries = window.within(entries, limit)
         self._shown_from = entries[0].seq if entries else state.turn.seq
         self._history = model_messages.to_messages(window.as_sent(summary, entries))
 
     async def _fold(self, entries: list[Entry]) -> None:
-        await summaries.Summarizer(self._lease, self._backend.spec, self._setup).fold(entries)
+        await summaries.Summarizer(self._lease, self._setup).fold(entries)
 
     async def _answer(self) -> Reply[Any]:
         lease = self._lease
         await self._compact_if_due()
         recalled = await self._recalled()
-        run = self._run = AgentLoop(self._backend, lease, self._setup, self._reporter)
+        loop = self._loop = AgentLoop(lease, self._setup, self._reporter)
         try:
-            output = await run.to_end([*self._history, *recalled])
+            output = await loop.to_end([*self._history, *recalled])
         except ModelContextWindowExceededError:
             if not self._earlier:
                 raise
             await self._fold(self._earlier)
             self._build_history(lease.state)
-            run.in_request = False
-            output = await run.to_end(self._history)
+            loop.in_request = False
+            output = await loop.to_end(self._history)
         if isinstance(output, DeferredToolRequests):
             return await lease.save(lambda draft: self._pause(draft, output), hold=False)
         return await lease.save(lambda draft: self._finish(draft, output), hold=False)
 
     async def _recalled(self) -> list[ModelMessage]:
         """Hits go after the history, so that the provider's cache of it holds."""
-        lease, recall = self._lease, self._backend.spec.config.recall
+        lease, recall = self._lease, self._spec.config.recall
         prompt = next((e.text for e in lease.state.entries if e.role == "user"), None)
-        if recall is None or prompt is None or lease.repository.index is None:
+        if recall is None or prompt is None or index_of(lease.repository) is None:
             return []
         search = Search(
             text=prompt, k=recall.k, min_score=recall.min_score, shown_from=self._shown_from
         )
-        hits = await Recaller(lease, recall).search(search)
+        hits = await Recaller(lease).search(search)
         block = prompts.hits_block(hits, prompt, recall.tokens)
         return model_messages.to_messages([note(block)]) if block else []
 
     async def _embed(self) -> None:
-        if recall := self._backend.spec.config.recall:
-            await Recaller(self._lease, recall).catch_up()
+        if self._spec.config.recall:
+            await Recaller(self._lease).catch_up()
 
     async def _compact_if_due(self) -> None:
-        lease, rule = self._lease, self._backend.spec.config.compact
+        lease, rule = self._lease, self._spec.config.compact
         summary = lease.state.document.summary
         if rule and (entries := summaries.due(rule, self._setup.model, summary, self._earlier)):
             try:
@@ -187,13 +182,13 @@ class Turn:
             except AgentError:
                 raise
             except Exception:  # the turn may well succeed without it
-                log.warning("The summary of %s failed.", lease.repository.label, exc_info=True)
+                log.warning("The summary of %s failed.", lease.label, exc_info=True)
             self._build_history(lease.state)
 
     def _pause(self, state: TurnState, requests: DeferredToolRequests) -> Reply[Any]:
         if requests.calls:
             raise ConfigError(
-                f"The tool {requests.calls[0].tool_name} of {self._lease.repository.label} "
+                f"The tool {requests.calls[0].tool_name} of {self._lease.label} "
                 "deferred its result, which sa_agent does not support. Use confirm= to pause a "
                 "turn."
             )
@@ -222,14 +217,14 @@ class Turn:
 
     async def _stop(self, error: BaseException) -> None:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
-        lease, run = self._lease, self._run
-        if not lease.repository.holding or run is None or isinstance(error, LeaseLost):
+        lease, loop = self._lease, self._loop
+        if not lease.repository.holding or loop is None or isinstance(error, LeaseLost):
             await lease.release(TurnState.close if isinstance(error, Cancelled) else None)
             return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
         if isinstance(error, Cancelled) or not isinstance(error, Exception):
-            ended |= run.record_partial()
-        refused = run.in_request and _is_refusal(error)
+            ended |= loop.record_partial()
+        refused = loop.in_request and _is_refusal(error)
 
         def change(state: TurnState) -> None:
             state.document.turn = replace(state.turn, refused=refused)

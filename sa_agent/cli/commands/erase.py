@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 
-from ...memory.sql.facts import erase_shared
+from ...orm.queries import erase_shared
 from .. import options, terminal
 from ..database import on_rows
 from ..errors import Status, UsageError

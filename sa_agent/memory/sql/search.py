@@ -24,14 +24,13 @@ from sqlalchemy import (
     tuple_,
 )
 
-from ...orm.transactions import Transactions
 from ...sql.history import to_entry
 from ...sql.tables import key_values
 from ...state.encoding import unpack
 from ..ranking import SPEAKER_BOOST, Corpus, Spot, fuse
 from ..search import MESSAGE, SUMMARY, Hit, Search, Vector
 from ..terms import query_terms, terms_of
-from .facts import Owner
+from .owner import Owner
 from .passages import Passages, is_indexed
 from .similarity import Comparison
 
@@ -42,32 +41,38 @@ _CANDIDATES = 200
 
 
 class RowIndex:
-    def __init__(self, passages: Passages, owner: Owner, transactions: Transactions) -> None:
+    def __init__(self, passages: Passages, owner: Owner) -> None:
         self._passages = passages
         self._tables = passages.tables
         self._c = passages.tables.passages.c
         self._owner = owner
-        self._transactions = transactions
+        self._transactions = owner.transactions
         self._indexed_to = 0
         self._key_end = 3 + len(passages.tables.parent_key)
 
+    def search(self, search: Search) -> list[Hit]:
+        with self._transactions.run(write=False):
+            return self._search(search)
+
     def unembedded(self, embedder: str, **page: Any) -> list[tuple[int, str]]:
-        connection = self._transactions.connection()
-        return self._passages.unembedded(connection, self._owner.key(), embedder, **page)
+        with self._transactions.run(write=False):
+            connection, key = self._transactions.connection(), self._transactions.key
+            return self._passages.unembedded(connection, key, embedder, **page)
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
-        self._passages.put_vectors(self._transactions.connection(), vectors)
-        self._transactions.wrote = True
+        with self._transactions.run():
+            self._passages.put_vectors(self._transactions.connection(), vectors)
+            self._transactions.wrote = True
 
     def index_missing(self, limit: int) -> int | None:
-        connection, key = self._transactions.connection(), self._owner.key()
+        connection, key = self._transactions.connection(), self._transactions.key
         entries = self._passages.index_missing(connection, key, self._indexed_to, limit)
         if not entries:
             return None
         self._indexed_to, self._transactions.wrote = entries[-1].seq, True
         return sum(map(is_indexed, entries))
 
-    def search(self, search: Search) -> list[Hit]:
+    def _search(self, search: Search) -> list[Hit]:
         connection, terms = self._transactions.connection(), query_terms(search.text)
         places = select(self._c.id, self._c.kind, self._c.seq, *self._tables.parent_key)
         places = places.where(*self._scope(search))
@@ -88,7 +93,7 @@ class RowIndex:
 
     def _scope(self, search: Search) -> list[ColumnElement[bool]]:
         c, parent = self._c, self._tables.parent_key
-        values = key_values(parent, self._owner.key())
+        values = key_values(parent, self._transactions.key)
         this_row = and_(*(c[name] == value for name, value in values.items()))
         owner = self._owner.value() if search.whole_owner else None
         rows = self._owner.this_row() if owner is None else self._owner.rows(owner)

@@ -1,0 +1,46 @@
+"""What a repository has if it can keep facts for an owner, or search. Only a row's does."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ..core.protocols import Repository
+from ..state.fact import Fact
+from .search import Hit, Search, Vector
+
+
+class Index(Protocol):
+    """A row's searchable text. Each method is a whole transaction, as a repository's are."""
+
+    def search(self, search: Search) -> list[Hit]: ...
+
+    def unembedded(
+        self, embedder: str, *, dimensions: int | None, after: int, latest: int | None, limit: int
+    ) -> list[tuple[int, str]]:
+        """Ids and texts that lack this embedder's vectors, of all or of the ``latest`` few."""
+
+    def put_vectors(self, vectors: dict[int, list[Vector]]) -> None: ...
+
+    def index_missing(self, limit: int) -> int | None:
+        """Within a change, index the next messages that lack it: how many, or None at the end."""
+
+
+class SharedFacts(Protocol):
+    """The facts of a row's owner. Used within a reader or a change."""
+
+    def all(self) -> list[Fact]: ...
+
+    def put(self, fact: Fact) -> bool:
+        """False if the row has no owner to share with."""
+
+    def remove(self, key: str) -> bool: ...
+
+
+def index_of(repository: Repository) -> Index | None:
+    index: Index | None = getattr(repository, "index", None)
+    return index
+
+
+def shared_facts_of(repository: Repository) -> SharedFacts | None:
+    facts: SharedFacts | None = getattr(repository, "facts", None)
+    return facts

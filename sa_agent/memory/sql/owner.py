@@ -1,0 +1,60 @@
+"""The row whose memory is read or written, and who owns it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, select
+
+from ...sql.dialects import DialectSupport
+from ...sql.expressions import same
+from ...sql.tables import by_key
+
+
+class RowTransactions(Protocol):
+    """How the queries here reach the database. See ``orm.transactions``, which is passed in."""
+
+    dialect: DialectSupport
+    key: dict[str, Any]
+    wrote: bool
+
+    def run(self, *, write: bool = True) -> AbstractContextManager[None]: ...
+
+    def connection(self) -> Connection: ...
+
+    def fresh(self, query: Select[Any]) -> Select[Any]: ...
+
+    def has_run_writes(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Read from the database each time: the row's attribute may be stale."""
+
+    transactions: RowTransactions
+    #: The model's table or join, and in it the key, the data column and the owner's, if any.
+    source: FromClause
+    key: Sequence[Column[Any]]
+    data: Column[Any]
+    column: ColumnElement[Any] | None
+
+    def value(self) -> Any:
+        if self.column is None:
+            return None
+        query = select(self.column).select_from(self.source).where(by_key(self.key))
+        transactions = self.transactions
+        return transactions.connection().scalar(transactions.fresh(query), transactions.key)
+
+    def rows(self, owner: Any) -> Select[Any]:
+        """The keys of the owner's rows that have a conversation."""
+        keys = select(*self.key).select_from(self.source)
+        return keys.where(same(self.column, owner), self.data.is_not(None))
+
+    def this_row(self) -> Select[Any]:
+        """The same for this row alone."""
+        pairs = zip(self.key, self.transactions.key.values(), strict=True)
+        is_it = (column == value for column, value in pairs)
+        return select(*self.key).where(*is_it, self.data.is_not(None))
