@@ -11,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Insert,
+    Select,
     Text,
     bindparam,
     cast,
@@ -47,7 +48,9 @@ class Statements:
         this_row, free = by_key(schema.key), is_free(lease)
         text = cast(data, Text).label("text")
         self.load = select(text).where(this_row)
-        self.peek = select(free.label("free")).where(this_row)
+        self.peek: Select[Any] = select(free.label("free"), revision.label("revision")).where(
+            this_row
+        )
         self.claimed = select(
             text,
             func.coalesce(revision, 0).label("revision"),

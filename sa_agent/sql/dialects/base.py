@@ -39,7 +39,7 @@ class LockAttempt:
 
     connection: Connection
     key: Key
-    #: Selects only whether the lease is ``free``.
+    #: Selects only the ``revision``, and whether the lease is ``free``.
     peek: Select[Any]
     #: The claim's SELECT, and the same with a lock on the row if its lease is free.
     plain: Select[Any]

@@ -40,7 +40,10 @@ class MySQL(DialectSupport):
 
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
-        self._locked_since: float | None = None
+        #: The revision at which the row was first seen locked, and when.
+        self._locked: tuple[int | None, float] | None = None
+        #: As it was before our own locking reads, which count as writes.
+        self._had_written: bool | None = None
 
     def lock(self, attempt: LockAttempt) -> Row[Any] | None:
         if not attempt.joined:
@@ -52,10 +55,12 @@ class MySQL(DialectSupport):
         # look before locking; and from outside, since this transaction's snapshot is old.
         if attempt.sibling_holds():
             return None
+        if self._had_written is None:
+            self._had_written = attempt.has_written()
         locking = attempt.plain.with_for_update(skip_locked=True)
         with _another_connection(attempt.connection) as outside:
             seen = outside.execute(attempt.peek, attempt.key).first()
-            if seen is not None and not self._worth_locking(attempt, outside, seen.free):
+            if seen is not None and not self._worth_locking(attempt, outside, seen):
                 return None
             row = attempt.connection.execute(locking, attempt.key).first()
         if row is None and seen is None:
@@ -64,17 +69,19 @@ class MySQL(DialectSupport):
             raise WouldBlockHolder
         return row
 
-    def _worth_locking(self, attempt: LockAttempt, outside: Connection, free: bool) -> bool:
+    def _worth_locking(self, attempt: LockAttempt, outside: Connection, seen: Row[Any]) -> bool:
         probe = attempt.peek.with_for_update(skip_locked=True)
         unlocked = outside.execute(probe, attempt.key).first()
         outside.rollback()
         if unlocked is not None:
-            self._locked_since = None
+            self._locked = None
             return bool(unlocked.free)
-        # The lock is a rival's, about to commit its lease; or it is our own, and stays.
-        self._locked_since = self._locked_since or time.monotonic()
-        stays = time.monotonic() - self._locked_since > self._STUCK_SECONDS
-        return stays or (free and attempt.has_written())
+        # The lock is a rival's, about to commit its lease; or it is our own, and stays. Under a
+        # lock of our own the revision cannot move.
+        if self._locked is None or self._locked[0] != seen.revision:
+            self._locked = seen.revision, time.monotonic()
+        stays = time.monotonic() - self._locked[1] > self._STUCK_SECONDS
+        return stays or bool(seen.free and self._had_written)
 
     def is_contention(self, error: Any) -> bool:
         return bool(error.args) and error.args[0] in (1020, 1205, 1213)
