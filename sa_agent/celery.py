@@ -15,6 +15,7 @@ from sqlalchemy import inspect
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from .core.backoff import backoff
 from .errors import AgentError, Busy, ConfigError, StateError
 from .orm.binding import binding_of
 from .orm.transaction_end import on_transaction_end
@@ -22,7 +23,6 @@ from .state.encoding import checked_text
 
 try:
     from celery import Celery
-    from celery.utils.time import get_exponential_backoff_interval
 except ImportError as error:
     raise ImportError(
         'sa_agent.celery needs an extra. Install it with: pip install "sa-agent[celery]"'
@@ -59,7 +59,7 @@ class AgentJobs:
             except Exception as error:
                 if not _may_pass(error):
                     raise
-                pause = get_exponential_backoff_interval(1, task.request.retries, 60, True)
+                pause = backoff(task.request.retries, first=1, longest=60)
                 raise task.retry(exc=error, countdown=pause) from error
 
         # A job outlives its worker, and key= makes running it again harmless.

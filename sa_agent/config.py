@@ -26,6 +26,9 @@ Commit: TypeAlias = bool | Literal["auto"]
 Format: TypeAlias = Literal["auto", "jsonb", "json", "string"]
 Attachment: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
 
+#: Called for each `AgentConfig`, since a class that has one in ``__agent__`` may be mapped next.
+on_new_config: list[Callable[[], object]] = []
+
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
@@ -159,6 +162,8 @@ class AgentConfig(Generic[Output]):
         if args:
             raise ConfigError(f"Options go by name, as in model={args[0]!r}.")
         refuse_unknown(options, [field.name for field in fields(cls)])
+        for notify in on_new_config:
+            notify()
         config = super().__new__(cls)
         object.__setattr__(config, "_given", options)
         return config

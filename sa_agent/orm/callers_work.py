@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from ..sql import compat
@@ -34,22 +34,18 @@ def _is_read(statement: str) -> bool:
 _is_known_read = lru_cache(maxsize=2048)(_is_read)
 
 
-@event.listens_for(Engine, "do_execute")
-@event.listens_for(Engine, "do_executemany")
-def _count_write(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
+def count_write(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
     is_read = _is_known_read if len(statement) < _CACHED_LENGTH else _is_read
     if context is not None and not is_read(statement):
         info = context.root_connection.info
         info[_WRITES] = info.get(_WRITES, 0) + 1
 
 
-@event.listens_for(Engine, "do_execute_no_params")
-def _count_write_without_parameters(cursor: Any, statement: str, context: Any) -> None:
-    _count_write(cursor, statement, None, context)
+def count_write_without_parameters(cursor: Any, statement: str, context: Any) -> None:
+    count_write(cursor, statement, None, context)
 
 
-@event.listens_for(Session, "after_begin")
-def _note_begin(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
+def note_begin(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
     if transaction.parent is None:
         _begun.setdefault(transaction, []).append((connection, connection.info.get(_WRITES, 0)))
 
@@ -76,7 +72,7 @@ def has_run_writes(session: Session) -> bool:
     if transaction is None:
         return False
     if transaction not in _begun:
-        return compat.has_connected(transaction)  # it began before this module was imported
+        return compat.has_connected(transaction)  # it began before the first agent class was mapped
     return any(_has_work(transaction, *begun) for begun in _begun[transaction])
 
 

@@ -1,13 +1,14 @@
 """``@acts_as_agent`` and ``AgentMixin``: two spellings of one thing.
 
 Both leave an ``AgentConfig`` in ``__agent__``. When the class is mapped, or at once if it
-already is, `_install` adds the columns, the guards and the five names.
+already is, `_install` adds the columns, the listeners and the five names.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 import sqlalchemy
@@ -15,12 +16,12 @@ from sqlalchemy import event
 from sqlalchemy.orm import Mapper
 
 from ..api.handles import AskMixin, Handle
-from ..config import AgentConfig, given_options
+from ..config import AgentConfig, given_options, on_new_config
 from ..core.spec import Spec
 from ..errors import ConfigError
+from . import listeners
 from .backend import RowBackend
 from .binding import ATTRIBUTE, Binding
-from .listeners import guard
 from .queries import ModelQueries
 from .schema import add_schema
 
@@ -50,6 +51,12 @@ class AgentMixin(AskMixin):
     if TYPE_CHECKING:
         agent: ClassVar[Accessor]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        _watch_mappers()
+        super().__init_subclass__(**options)
+        if ATTRIBUTE not in vars(cls):  # a base that comes before us has mapped it already
+            _install_if_mapped(cls)
+
 
 @overload
 def acts_as_agent(cls: C, /) -> C: ...
@@ -65,15 +72,27 @@ def acts_as_agent(cls: Any = None, /, **options: Any) -> Any:
         own = vars(cls).get("__agent__")
         merged = AgentConfig(**{**(given_options(own) if own else {}), **given_options(config)})
         type.__setattr__(cls, "__agent__", merged)
-        mapper: object = sqlalchemy.inspect(cls, raiseerr=False)
-        if isinstance(mapper, Mapper) and mapper.class_ is cls:
-            _install(mapper, cls)
+        _install_if_mapped(cls)
         return cls
 
     return decorate if cls is None else decorate(cls)
 
 
-@event.listens_for(Mapper, "after_mapper_constructed")
+@cache
+def _watch_mappers() -> None:
+    """From the first sign of an agent on, so that importing this package changes nothing."""
+    event.listen(Mapper, "after_mapper_constructed", _install_if_agent)
+
+
+on_new_config.append(_watch_mappers)
+
+
+def _install_if_mapped(cls: type) -> None:
+    mapper: object = sqlalchemy.inspect(cls, raiseerr=False)
+    if isinstance(mapper, Mapper) and mapper.class_ is cls:
+        _install(mapper, cls)
+
+
 def _install_if_agent(mapper: Mapper[Any], cls: type) -> None:
     if issubclass(cls, AgentMixin) or isinstance(getattr(cls, "__agent__", None), AgentConfig):
         _install(mapper, cls)
@@ -99,7 +118,7 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
     }
     for name, value in added.items():
         type.__setattr__(cls, name, value)  # past the metaclass, which would map or refuse them
-    guard(binding)
+    listeners.install(binding)
 
 
 def _inherited_config(cls: type) -> AgentConfig[Any]:

@@ -1,9 +1,12 @@
-"""Mapper events that keep the app's own flushes from harming a conversation."""
+"""The hooks on the app's engines, sessions and mappers. None exists until an agent is mapped.
+
+They tell whose a transaction is, and keep the app's own flushes from harming a conversation.
+"""
 
 from __future__ import annotations
 
 import json
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -19,6 +22,7 @@ from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
 from ..sql.tables import by_key
 from ..state.encoding import dumps
+from . import callers_work
 from .binding import ATTRIBUTE, Binding, binding_of
 from .transaction_end import on_transaction_end
 
@@ -26,10 +30,10 @@ _bindings: WeakSet[Binding] = WeakSet()
 _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
 
 
-def guard(binding: Binding) -> None:
+def install(binding: Binding) -> None:
     mapper = binding.mapper
     _bindings.add(binding)
-    postgresql.reflect_vectors()
+    _install_shared()
     if event.contains(mapper, "before_update", _keep_stored_state):
         return
     event.listen(mapper, "before_update", _keep_stored_state)
@@ -41,6 +45,17 @@ def guard(binding: Binding) -> None:
     if binding.schema.history:
         event.listen(mapper, "after_insert", _move_first_messages)
         event.listen(mapper, "before_delete", _delete_messages)
+
+
+@cache
+def _install_shared() -> None:
+    event.listen(Engine, "do_execute", callers_work.count_write)
+    event.listen(Engine, "do_executemany", callers_work.count_write)
+    event.listen(Engine, "do_execute_no_params", callers_work.count_write_without_parameters)
+    event.listen(Engine, "handle_error", _explain_missing_schema)
+    event.listen(Session, "after_begin", callers_work.note_begin)
+    event.listen(Session, "persistent_to_transient", _restore_first_data)
+    postgresql.reflect_vectors()
 
 
 def _keep_stored_state(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
@@ -92,7 +107,6 @@ def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) ->
         on_transaction_end(state.session, committed=lambda: sink.erase(*where))
 
 
-@event.listens_for(Session, "persistent_to_transient")
 def _restore_first_data(session: Session, row: Any) -> None:
     """A rollback has made the row new again, so it has just the turns that it came with."""
     if binding := getattr(type(row), ATTRIBUTE, None):
@@ -155,7 +169,6 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
                 on_transaction_end(inspect(deleted).session, committed=erase)
 
 
-@event.listens_for(Engine, "handle_error")
 def _explain_missing_schema(context: ExceptionContext) -> None:
     """The app's own INSERT meets a missing column before any turn does."""
     error = context.sqlalchemy_exception

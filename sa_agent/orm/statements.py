@@ -11,7 +11,6 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Insert,
-    Select,
     Text,
     bindparam,
     cast,
@@ -48,9 +47,7 @@ class Statements:
         this_row, free = by_key(schema.key), is_free(lease)
         text = cast(data, Text).label("text")
         self.load = select(text).where(this_row)
-        self.peek: Select[Any] = select(free.label("free"), revision.label("revision")).where(
-            this_row
-        )
+        self.peek: Any = select(free.label("free"), revision.label("revision")).where(this_row)
         self.claimed = select(
             text,
             func.coalesce(revision, 0).label("revision"),

@@ -1,0 +1,159 @@
+"""Each private name of another library that a ``compat`` module uses, against the real thing."""
+
+import asyncio
+
+import pydantic_ai
+import pytest
+from alembic.autogenerate.api import AutogenContext
+from alembic.migration import MigrationContext
+from alembic.operations.ops import DropTableOp
+from pydantic_ai import ModelRequest, ToolReturnPart
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+from sqlalchemy import (
+    Column,
+    DefaultClause,
+    Integer,
+    MetaData,
+    String,
+    Text,
+    create_engine,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.dialects import mysql, postgresql
+from sqlalchemy.orm import DeclarativeBase, Session, SessionTransactionOrigin
+
+from sa_agent.core import compat as core
+from sa_agent.migrations import compat as migrations
+from sa_agent.sql import compat as sql
+from sa_agent.testing import ScriptedModel, call
+from sa_agent.turn import compat as turn
+
+pytestmark = pytest.mark.core
+
+
+@pytest.fixture
+def connection():
+    with create_engine("sqlite://").connect() as connection:
+        yield connection
+
+
+def test_a_session_begins_as_if_by_itself_and_without_connecting(connection):
+    session = Session(connection)
+    sql.autobegin(session)
+    transaction = session.get_transaction()
+    assert transaction.origin is SessionTransactionOrigin.AUTOBEGIN
+    assert not sql.has_connected(transaction)
+    session.connection()
+    assert sql.has_connected(transaction)
+
+
+@pytest.mark.parametrize("outer", [False, True])
+def test_whether_a_session_commits_its_connection(connection, outer):
+    if outer:
+        connection.begin()
+    session = Session(connection)
+    session.connection()
+    assert sql.commits(session.get_transaction(), connection) is not outer
+
+
+def test_a_mapped_column_is_deferred_without_configuring_the_mapper():
+    class Chat(type("Base", (DeclarativeBase,), {})):
+        __tablename__ = "chats"
+        id = Column(Integer, primary_key=True)
+        data = Column(Text)
+
+    sql.defer(Chat.__mapper__, "data", "group")
+    assert not Chat.__mapper__.configured
+    assert " ".join(str(select(Chat)).split()) == "SELECT chats.id FROM chats"
+
+
+@pytest.mark.parametrize(("style", "escaped"), [("format", "%%Y"), ("qmark", "%Y")])
+def test_percent_signs_are_escaped_where_the_driver_needs_it(style, escaped):
+    compiler = select(1).compile(dialect=mysql.dialect(paramstyle=style))
+    assert sql.escape_percents(compiler, "%Y") == escaped
+
+
+def test_a_type_is_added_to_postgresqls_reflection(monkeypatch):
+    monkeypatch.setitem(postgresql.dialect.ischema_names, "made_up", None)
+    del postgresql.dialect.ischema_names["made_up"]
+    sql.add_postgresql_type("made_up", Text)
+    sql.add_postgresql_type("made_up", String)
+    assert postgresql.dialect().ischema_names["made_up"] is Text
+
+
+def test_which_drivers_can_be_async():
+    urls = ["postgresql+psycopg://", "sqlite+aiosqlite://", "sqlite://"]
+    assert [sql.has_async_driver(make_url(url)) for url in urls] == [True, True, False]
+
+
+async def test_sync_code_awaits_inside_the_greenlet():
+    def inside():
+        return sql.in_greenlet(), sql.await_only(asyncio.sleep(0, "awaited"))
+
+    assert (sql.in_greenlet(), await sql.greenlet_spawn(inside)) == (False, (True, "awaited"))
+
+
+def test_alembic_renders_types_defaults_and_operations(connection):
+    options = {"sqlalchemy_module_prefix": "sa.", "alembic_module_prefix": "op."}
+    context = AutogenContext(
+        MigrationContext.configure(connection), opts=options, autogenerate=False
+    )
+    assert migrations.render_type(String(5), context) == "sa.String(length=5)"
+    assert migrations.render_default(DefaultClause(text("now()")), context) == "sa.text('now()')"
+    assert migrations.render_op(context, DropTableOp("chats")) == ["op.drop_table('chats')"]
+
+
+def test_a_name_filter_added_late_is_obeyed(connection):
+    context = AutogenContext(MigrationContext.configure(connection), MetaData())
+    migrations.add_name_filter(context, lambda name, kind, parents: name != "hidden")
+    shown = [context.run_name_filters(n, "table", {"schema_name": None}) for n in ("a", "hidden")]
+    assert shown == [True, False]
+
+
+@pytest.mark.parametrize("outer", [False, True])
+def test_whose_transaction_a_migration_runs_in(connection, outer):
+    if outer:
+        connection.begin()
+    assert migrations.in_external_transaction(MigrationContext.configure(connection)) is outer
+
+
+def test_a_types_variants_are_read_and_taken_off():
+    kind = Text().with_variant(variant := mysql.LONGTEXT(), "mysql")
+    assert dict(migrations.variants_of(kind)) == {"mysql": variant}
+    assert migrations.without_variants(kind).compile(mysql.dialect()) == "TEXT"
+    assert kind.compile(mysql.dialect()) == "LONGTEXT"
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, FallbackModel, WrapperModel])
+def test_a_shared_model_serves_two_running_event_loops(provider_server, wrap):
+    provider_server.always("ok")
+    model = wrap(provider_server.model("openai-chat"))
+    agent = pydantic_ai.Agent(model)
+
+    async def here_and_elsewhere():
+        first = await agent.run("Hello")
+        core.share(model)
+        return [first, await asyncio.to_thread(asyncio.run, agent.run("Hello"))]
+
+    results = [*asyncio.run(here_and_elsewhere()), *asyncio.run(here_and_elsewhere())]
+    assert [result.output for result in results] == ["ok"] * 4
+    assert len(provider_server.requests) == 4
+
+
+async def test_the_graph_sends_a_request_that_was_changed_before_its_node_ran():
+    def look() -> str:
+        return "live"
+
+    model = ScriptedModel(call("look"), call("look"), "done")
+    async with pydantic_ai.Agent(model, tools=[look]).iter("Go") as run:
+        async for node in run:
+            if pydantic_ai.Agent.is_model_request_node(node) and len(model.requests) == 1:
+                stored = ToolReturnPart("look", "stored", node.request.parts[0].tool_call_id)
+                turn.send_instead(node.request, ModelRequest([stored]))
+    assert [request.texts for request in model.requests[1:]] == [
+        ["Go", "stored"],
+        ["Go", "stored", "live"],
+    ]
