@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAli
 
 from typing_extensions import TypeVar
 
-from .errors import ConfigError
+from .errors import AgentError, ConfigError
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import UserContent
@@ -45,9 +46,9 @@ class Window:
     def __post_init__(self) -> None:
         if self.messages is None and self.tokens is None:
             raise ConfigError("Window needs messages= or tokens=.")
-        _check_count("Window messages", self.messages, least=0)
-        _check_count("Window tokens", self.tokens)
-        _check_count("Window step", self.step)
+        check_count("Window messages", self.messages, least=0)
+        check_count("Window tokens", self.tokens)
+        check_count("Window step", self.step)
         if self.messages is not None and self.step > max(self.messages, 1):
             raise ConfigError("Window step cannot be more than its messages.")
 
@@ -68,9 +69,9 @@ class Compact:
     instructions: str | None = None
 
     def __post_init__(self) -> None:
-        _check_count("Compact messages", self.messages)
-        _check_count("Compact tokens", self.tokens)
-        _check_count("Compact keep", self.keep, least=0)
+        check_count("Compact messages", self.messages)
+        check_count("Compact tokens", self.tokens)
+        check_count("Compact keep", self.keep, least=0)
         if self.share is not None and not (isinstance(self.share, float) and 0 < self.share < 1):
             raise ConfigError(f"Compact share must be between 0 and 1, not {self.share!r}.")
 
@@ -84,7 +85,7 @@ class Facts:
     tools: bool = True
 
     def __post_init__(self) -> None:
-        _check_count("Facts tokens", self.tokens, least=0)
+        check_count("Facts tokens", self.tokens, least=0)
 
 
 @dataclass(frozen=True)
@@ -113,10 +114,10 @@ class Recall:
             isinstance(embedder, str | None) or callable(embedder) or hasattr(embedder, "embed")
         ):
             raise ConfigError(f"embedder must be a model, its name or a function: {embedder!r}.")
-        _check_count("Recall k", self.k, least=0)
-        _check_count("Recall tokens", self.tokens, least=0)
-        _check_count("Recall dimensions", self.dimensions)
-        _check_count("Recall chunk", self.chunk)
+        check_count("Recall k", self.k, least=0)
+        check_count("Recall tokens", self.tokens, least=0)
+        check_count("Recall dimensions", self.dimensions)
+        check_count("Recall chunk", self.chunk)
         check_seconds("Recall timeout", self.timeout)
 
 
@@ -175,10 +176,10 @@ class AgentConfig(Generic[Output]):
         check_seconds("wait", self.wait)
         check_seconds("lease", self.lease, least=0.05)
         check_stream(self.stream)
-        _check_count("max_steps", self.max_steps)
-        _check_count("concurrency", self.concurrency)
+        check_count("max_steps", self.max_steps)
+        check_count("concurrency", self.concurrency)
         if not isinstance(self.window, Window):
-            _check_count("window", self.window, least=0)
+            check_count("window", self.window, least=0)
         for name, kind, wanted in (
             ("instructions", str | Callable | None, "a string, or a function of the row"),
             ("settings", Mapping | Callable | None, "a dict, or a function of the row"),
@@ -236,9 +237,12 @@ def given_options(config: AgentConfig[Any]) -> dict[str, Any]:
 def refuse_unknown(options: Iterable[str], known: Sequence[str]) -> None:
     for name in options:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
-            raise ConfigError(f"There is no option {name!r}. {hint}")
+            raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, known)}")
+
+
+def did_you_mean(name: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
 
 
 def check_commit(value: object) -> None:
@@ -256,9 +260,15 @@ def check_stream(value: object) -> None:
         raise ConfigError(f"stream must be a file, such as sys.stdout, or a function: {value!r}.")
 
 
-def _check_count(name: str, value: object, least: int = 1) -> None:
-    if value is not None and (type(value) is not int or value < least):
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+def check_count(
+    name: str,
+    value: object,
+    least: int = 1,
+    below: float = math.inf,
+    error: type[AgentError] = ConfigError,
+) -> None:
+    if value is not None and (type(value) is not int or not least <= value < below):
+        raise error(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
 def _check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from .approval import Approval
+
+E = TypeVar("E", bound=Exception)
+
+_MENTIONED = "_mentioned"
 
 
 class AgentError(Exception):
@@ -57,3 +61,14 @@ class ApprovalNeeded(AgentError):
 
 class UncommittedTurnWarning(UserWarning):
     """A session closed on a turn that had joined its transaction, so the turn was lost."""
+
+
+def mentioning(name: str, error: E) -> E:
+    """Note that an error's advice names an option or a method, as in ``wait=`` or ``pending()``."""
+    vars(error)[_MENTIONED] = name
+    return error
+
+
+def mentioned(error: BaseException) -> str | None:
+    """For a caller, such as a command, that knows it by another name."""
+    return vars(error).get(_MENTIONED)

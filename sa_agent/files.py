@@ -1,8 +1,8 @@
-"""Reading files however they were saved, and replacing them without ever leaving half of one."""
+"""The one place where bytes become text, and files replaced without leaving half of one."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import shutil
 import tempfile
@@ -11,24 +11,36 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_MARK = "\ufeff"
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def marked_encoding(data: bytes) -> tuple[str | None, int]:
-    """The encoding that a byte order mark names, and the mark's length."""
-    found = ((name, len(mark)) for mark, name in _MARKS.items() if data.startswith(mark))
-    return next(found, (None, 0))
+def encoding_of(head: bytes, unmarked: str | None = None) -> str:
+    """From a file's first four bytes, as JSON is told. Without a byte order mark, ``unmarked``."""
+    found = json.detect_encoding(head)
+    return found if unmarked is None or found in _MARKED else unmarked
 
 
-def decode(data: bytes, encoding: str = "utf-8") -> str:
-    marked, skip = marked_encoding(data)
-    return data[skip:].decode(marked or encoding)
+def decode(
+    data: bytes, unmarked: str | None = None, errors: str = "strict", *, cut: bool = False
+) -> str:
+    """With ``cut``, half a character at the end is left out."""
+    codec, start = codec_of(data, unmarked)
+    try:
+        return data[start:].decode(codec, errors)
+    except UnicodeDecodeError as error:
+        if not cut or start + error.end < len(data):
+            raise
+        return data[start : start + error.start].decode(codec, errors)
+
+
+def codec_of(head: bytes, unmarked: str | None = None) -> tuple[str, int]:
+    """The codec of the text after any mark, which writes no second one, and where that begins."""
+    codec = encoding_of(head, unmarked).removesuffix("-sig")
+    if codec in _MARKED:
+        codec += "-be" if head.startswith(_MARK.encode(f"{codec}-be")) else "-le"
+    mark = _MARK.encode(codec, "ignore")
+    return codec, len(mark) if head.startswith(mark) else 0
 
 
 def is_sqlite(path: Path) -> bool:

@@ -102,7 +102,7 @@ def test_alembic_renders_types_defaults_and_operations(connection):
         MigrationContext.configure(connection), opts=options, autogenerate=False
     )
     assert migrations.render_type(String(5), context) == "sa.String(length=5)"
-    assert migrations.render_default(DefaultClause(text("now()")), context) == "sa.text('now()')"
+    assert migrations.render_default(DefaultClause(text("7")), context) == "sa.text('7')"
     assert migrations.render_op(context, DropTableOp("chats")) == ["op.drop_table('chats')"]
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, StateError
-from ..files import replace_file
+from ..files import decode, replace_file
 from ..formats import shapes
 from ..state.document import Document, reading
 from ..state.encoding import MAX_DOCUMENT, now
@@ -61,7 +60,7 @@ def parse(text: str | bytes, label: str) -> Any:
         raise InputError(f"The size of {label} is past the limit of {MAX_DOCUMENT:,}.")
     with reading(label):
         if not isinstance(text, str):
-            text = text.decode(json.detect_encoding(text), "surrogatepass")
+            text = decode(text, errors="surrogatepass")
         return shapes.parse(text)
 
 

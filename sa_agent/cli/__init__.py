@@ -11,7 +11,7 @@ from typing import NoReturn
 from ..errors import AgentError, Busy
 from . import terminal
 from .commands import COMMANDS
-from .errors import NoSuchRow, Status, UsageError
+from .errors import NoSuchRow, Status, UsageError, described
 
 __all__ = ["main"]
 
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except AgentError as error:
         if arguments.traceback:
             raise
-        terminal.warn(str(error))
+        terminal.warn(described(error))
         known = (status for kind, status in _STATUS.items() if isinstance(error, kind))
         return int(next(known, Status.FAILED))
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy.exc import StatementError
 
-from ..errors import AgentError, ConfigError
+from ..errors import AgentError, ConfigError, mentioned
 
 
 class Status(IntEnum):
@@ -49,9 +49,17 @@ def explained(what: str, kind: type[AgentError] = ConfigError) -> Iterator[None]
 
 def described(error: BaseException) -> str:
     if isinstance(error, AgentError):
-        return str(error)
+        return _for_the_shell(error)
     cause = error.orig if isinstance(error, StatementError) and error.orig else error
     return f"{type(cause).__name__}: {cause}".removesuffix(": ")
+
+
+def _for_the_shell(error: AgentError) -> str:
+    """An option that the advice names is a flag here, and a method a command."""
+    if (name := mentioned(error)) is None:
+        return str(error)
+    spelled = f"--{name[:-1]}" if name.endswith("=") else f"`sa-agent {name.removesuffix('()')}`"
+    return spelled.join(str(error).rsplit(name, 1))
 
 
 def _where(error: Exception) -> str:

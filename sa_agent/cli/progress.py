@@ -1,54 +1,52 @@
-"""A progress bar on standard error, drawn only if that is a terminal."""
+"""Rich's progress bar on standard error, drawn only if that is a terminal."""
 
 from __future__ import annotations
 
 import sys
-import time
-from typing import Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-_WIDTH = 30
-_REDRAW = 0.1
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
-_shown = ""
+_bars: list[Progress] = []
 
 
 def clear() -> None:
     """Make way for other output. The bar returns with its next step."""
-    global _shown
-    if _shown:
-        print(f"\r{' ' * len(_shown)}\r", end="", file=sys.stderr, flush=True)
-        _shown = ""
+    for bar in _bars:
+        bar.live.stop()
 
 
-class Progress:
-    """Without a ``total`` it only counts."""
+@contextmanager
+def counting(total: int | None, things: str = "rows") -> Iterator[Callable[[], None]]:
+    """Gives the function that counts one more. Without a ``total`` there is only the count."""
+    if total == 0 or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
 
-    def __init__(self, total: int | None, things: str = "rows") -> None:
-        self._total = total
-        self._things = things
-        self._done = 0
-        self._drawn_at = 0.0
+    of = "" if total is None else "/{task.total:,}"
+    bar = Progress(
+        *([] if total is None else [BarColumn(30)]),
+        f"{{task.completed:,}}{of} {things}",
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,  # results must not end up on standard error
+        redirect_stderr=False,
+    )
+    task = bar.add_task(things, total=total)
 
-    def __enter__(self) -> Self:
-        self._draw()
-        return self
+    def advance() -> None:
+        bar.advance(task)
+        bar.start()
 
-    def __exit__(self, *_: object) -> None:
-        clear()
-
-    def advance(self) -> None:
-        self._done += 1
-        if self._done == self._total or time.monotonic() - self._drawn_at >= _REDRAW:
-            self._draw()
-
-    def _draw(self) -> None:
-        global _shown
-        if self._total == 0 or not sys.stderr.isatty():
-            return
-        _shown = f"{self._done:,} {self._things}"
-        if self._total is not None:
-            total = max(self._total, self._done)  # the app may be adding rows
-            bar = "#" * (_WIDTH * self._done // total)
-            _shown = f"[{bar:.<{_WIDTH}}] {self._done:,}/{total:,} {self._things}"
-        print(f"\r{_shown}", end="", file=sys.stderr, flush=True)
-        self._drawn_at = time.monotonic()
+    _bars.append(bar)
+    try:
+        bar.start()
+        yield advance
+    finally:
+        bar.live.stop()
+        _bars.remove(bar)

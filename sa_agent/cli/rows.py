@@ -21,7 +21,7 @@ from ..sql.expressions import same
 from . import terminal
 from .errors import NoSuchRow, TurnFailed, UsageError, described
 from .keys import Key, value_for
-from .progress import Progress
+from .progress import counting
 
 T = TypeVar("T")
 Condition = ColumnElement[bool]
@@ -88,17 +88,17 @@ class Rows:
 
     def each(self, work: Callable[[Row], T], *where: Condition) -> Iterator[T]:
         """``work`` on the rows with a conversation. One with a trouble of its own is skipped."""
-        with Progress(self.count(*where)) as progress:
+        with counting(self.count(*where)) as advance:
             for key in self.keys(*where):
                 try:
                     with self.session() as session:
                         row = self._load(session, key)  # it may be gone since its batch was read
                         results = [work(row)] if row else []
                 except (Busy, Cancelled, TurnFailed, StateError, ToolError) as error:
-                    self.skip(str(error))
+                    self.skip(described(error))
                 else:
                     yield from results
-                progress.advance()
+                advance()
 
     def each_chosen(
         self, work: Callable[[Row], T], key: str | None, owner: str | None, *where: Condition

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..formats.controls import spell_out
 from ..state.encoding import dumps
 from . import terminal
 from .keys import Key
 
+if TYPE_CHECKING:
+    from rich.table import Table
+
 Record = Mapping[str, Any]
 
 #: How many records a table has unless told otherwise.
 PAGE = 100
-_GAP = "  "
+_NARROWEST = 35
 _TITLES = {"total_tokens": "tokens", "input_tokens": "in", "output_tokens": "out"}
 
 
@@ -39,21 +42,47 @@ def show(records: Sequence[Record], *, as_json: bool, empty: str) -> None:
     if not records:
         terminal.say(empty)
         return
-    columns = [_column(name, [record[name] for record in records]) for name in records[0]]
-    lines = [_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    if (width := terminal.width()) and max(map(_width, lines)) > width:
-        lines = list(_one_by_one(records, width))
+    from rich.cells import cell_len
+
+    lines = _rendered(_side_by_side(records), sys.maxsize)
+    if (width := terminal.width()) and max(map(cell_len, lines)) > width:
+        lines = _rendered(_one_by_one(records), max(width, _NARROWEST))
     terminal.say("\n".join(lines))
 
 
-def _one_by_one(records: Sequence[Record], width: int) -> Iterator[str]:
+def _side_by_side(records: Sequence[Record]) -> Table:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for name in records[0]:
+        numbers = name != "owner" and any(isinstance(r[name], int | Decimal) for r in records)
+        table.add_column(_title(name), justify="right" if numbers else "left", no_wrap=True)
+    for record in records:
+        table.add_row(*(cell(record[name]) for name in records[0]))
+    return table
+
+
+def _one_by_one(records: Sequence[Record]) -> Table:
     """For a table that is wider than the terminal."""
-    margin = max(len(_title(name) + _GAP) for name in records[0])
+    from rich.table import Column, Table
+
+    table = Table(Column(no_wrap=True), Column(overflow="fold"), box=None, pad_edge=False)
+    table.show_header = False
     for at, record in enumerate(records):
-        yield from [""] if at else []
+        if at:
+            table.add_row()
         for name, value in record.items():
-            for number, line in enumerate(terminal.wrapped(cell(value), width - margin)):
-                yield f"{'' if number else _title(name):<{margin}}{line}"
+            table.add_row(_title(name), cell(value))
+    return table
+
+
+def _rendered(table: Table, width: int) -> list[str]:
+    """Plain text, in which nothing that was stored is read as markup or an emoji's name."""
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    lines = console.render_lines(table, console.options.update_width(width), pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def _title(name: str) -> str:
@@ -62,14 +91,6 @@ def _title(name: str) -> str:
 
 def jsonable(record: Record) -> dict[str, Any]:
     return {name: item.plain if isinstance(item, Key) else item for name, item in record.items()}
-
-
-def _column(name: str, values: Sequence[Any]) -> list[str]:
-    cells = [_title(name), *map(cell, values)]
-    widest = max(map(_width, cells))
-    if any(isinstance(value, int | Decimal) for value in values) and name != "owner":
-        return [" " * (widest - _width(text)) + text for text in cells]
-    return [text + " " * (widest - _width(text)) for text in cells]
 
 
 def cell(value: Any) -> str:
@@ -81,10 +102,3 @@ def cell(value: Any) -> str:
     if isinstance(value, Decimal):
         return f"${value:,.4f}"
     return spell_out(dumps(value) if isinstance(value, dict | list) else str(value), also="\t\n")
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    visible = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in visible)

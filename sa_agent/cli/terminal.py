@@ -27,17 +27,10 @@ from ..formats.controls import spell_out
 from . import progress
 from .errors import described
 
-#: The library's advice, as it applies to a command.
-_PHRASES = {
-    "a longer wait=": "a longer --wait",
-    "See pending()": "See `sa-agent pending`",
-    "with table=": "with --table",
-    "table= is for": "--table is for",
-}
-
 
 def write(text: str) -> None:
-    progress.clear()
+    if sys.stdout.isatty():
+        progress.clear()
     print(spell_out(text), end="", flush=True)
 
 
@@ -46,10 +39,13 @@ def say(line: str = "") -> None:
 
 
 def heading(line: str) -> None:
-    progress.clear()
     line = one_line(line)
-    bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print(f"\033[1m{line}\033[0m" if bold else line, flush=True)
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        from rich.style import Style
+
+        progress.clear()
+        line = Style(bold=True).render(line)
+    print(line, flush=True)
 
 
 def say_json(value: Any) -> None:
@@ -70,8 +66,6 @@ def as_json(value: Any) -> Any:
 
 def warn(message: str, program: str = "sa-agent") -> None:
     progress.clear()
-    for in_python, in_shell in _PHRASES.items():
-        message = message.replace(in_python, in_shell)
     print(f"{program}: {one_line(message)}", file=sys.stderr, flush=True)
 
 
@@ -148,4 +142,5 @@ def prepared(*, tracebacks: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        progress.clear()
         logging.lastResort = previous

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..config import Commit
-from ..errors import Busy, Cancelled
+from ..errors import Busy, Cancelled, mentioning
 from ..state.document import Document
 from ..state.turn_state import TurnState
 from .backoff import backoff
@@ -198,7 +198,8 @@ class Lease:
             await asyncio.sleep(min(backoff(tries, first=0.008, longest=0.3), max(left, 0)))
         if again.error is not None and not (claiming and again.rival):
             raise again.error
-        raise Busy(
+        busy = Busy(
             f"{self.label} is busy with another turn (waited {self._wait:g} s). "
             "Try again, or pass a longer wait=."
-        ) from again.error
+        )
+        raise mentioning("wait=", busy) from again.error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any, TextIO
 
 from ..api import snapshots
 from ..errors import InputError, StateError
-from ..files import is_sqlite
+from ..files import encoding_of, is_sqlite
 from ..formats import shapes
 from ..state.document import reading
 from ..state.encoding import MAX_DOCUMENT
@@ -46,7 +45,7 @@ def conversations(path: Path) -> Iterator[SourceConversation]:
         with open(path, "rb") as raw, reading(label):
             if is_sqlite(path):
                 raise InputError(f"{label} is a SQLite database. Name it as sqlite:///{path}.")
-            encoding = json.detect_encoding(raw.peek(4)[:4])
+            encoding = encoding_of(raw.peek(4)[:4])
             # A bad byte then spoils only its own line.
             errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
             with io.TextIOWrapper(raw, encoding, errors) as file:

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.orm import Session
 
 from ..api.snapshots import StrPath
-from ..errors import InputError
+from ..errors import InputError, mentioning
 from ..sql.compat import in_greenlet
 from . import files, tables
 from .source_conversation import SourceConversation
@@ -38,7 +38,8 @@ def conversations(
         yield from tables.conversations(connect, table)
     else:
         if table is not None:
-            raise InputError("table= is for a database, and the source is not an engine or a URL.")
+            message = "table= is for a database, and the source is not an engine or a URL."
+            raise mentioning("table=", InputError(message))
         source = [source] if isinstance(source, str) else source
         paths: list[Any] = list(source) if isinstance(source, Iterable) else [source]
         if not all(isinstance(path, str | os.PathLike) for path in paths):

@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, Engine, TableClause, column, create_engi
 from sqlalchemy import table as table_clause
 from sqlalchemy.exc import ArgumentError
 
-from ..errors import ConfigError, InputError, StateError
+from ..errors import ConfigError, InputError, StateError, mentioning
 from ..formats import shapes
 from ..sql.dialects import sqlite
 from ..state.encoding import MAX_DOCUMENT
@@ -81,7 +81,8 @@ def _table(connection: Connection, given: str | None) -> TableClause:
     found = [name for name in wanted if inspector.has_table(name, schema or None)]
     if len(found) != 1:
         problem = f"both {' and '.join(found)}" if found else f"no {given or ' or '.join(wanted)}"
-        raise InputError(f"The database to import from has {problem}. Name its table with table=.")
+        message = f"The database to import from has {problem}. Name its table with table=."
+        raise mentioning("table=", InputError(message))
     columns = {column["name"] for column in inspector.get_columns(found[0], schema or None)}
     if not ("id" in columns and shapes.is_row(dict.fromkeys(columns))):
         raise InputError(

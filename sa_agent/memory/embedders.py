@@ -8,11 +8,12 @@ import json
 import math
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from ..config import Recall
+from ..core import compat
 from ..errors import ConfigError
 from ..state.encoding import digest
 from .search import Vector
@@ -89,10 +90,31 @@ async def _call(recall: Recall, texts: list[str], query: bool, limit: asyncio.Ti
     if callable(embedder):
         made = await asyncio.to_thread(embedder, texts)
         return await made if inspect.isawaitable(made) else made
-    from .hosted import hosted
-
-    result = await hosted(embedder).embed(texts, input_type="query" if query else "document")
+    result = await _hosted(embedder).embed(texts, input_type="query" if query else "document")
     return result.embeddings
+
+
+def _hosted(choice: Any) -> Any:
+    """Pydantic AI's, which takes seconds to import."""
+    from pydantic_ai import Embedder
+
+    model = choice.model if isinstance(choice, Embedder) else choice
+    if isinstance(model, str):
+        model = _named(model)
+    compat.share(model)
+    return choice if isinstance(choice, Embedder) else Embedder(model)
+
+
+@lru_cache(maxsize=16)
+def _named(name: str) -> Any:
+    from pydantic_ai import UserError
+    from pydantic_ai.embeddings import infer_embedding_model
+
+    try:
+        return infer_embedding_model(name)
+    except (ImportError, UserError, ValueError) as error:
+        cause = str(error).replace("pydantic-ai-slim[openai]", "sa-agent[openai]")
+        raise ConfigError(f"The embedder {name!r} cannot be used. {cause}") from error
 
 
 def _load(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, Table
 from sqlalchemy.exc import DBAPIError
 
+from ..core.backoff import backoff
 from ..sql.dialects import required_support
 from ..sql.types import MYSQL
 
@@ -42,7 +43,7 @@ class Transactions:
                 tries += 1
                 if not (self._ours and tries < _TRIES and self._database.is_contention(error.orig)):
                     raise
-                time.sleep(0.1 * tries)
+                time.sleep(backoff(tries, first=0.1, longest=1))
 
     @contextmanager
     def excluding_writers(self, *tables: Table) -> Iterator[None]:

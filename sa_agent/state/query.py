@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TypedDict, Unpack
 
+from ..config import check_count
 from ..errors import InputError
 from .encoding import as_utc, clean_text, now, read_time
 from .entry import Entry
@@ -107,6 +108,5 @@ def moment(value: Moment | None, name: str, *, ahead: bool = False) -> datetime 
 
 
 def count(value: int | None, name: str) -> int | None:
-    if value is not None and (type(value) is not int or not 0 <= value < 2**62):
-        raise InputError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+    check_count(name, value, least=0, below=2**62, error=InputError)  # what SQL can take
     return value

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import ConfigError, StateError
-from ..files import decode, marked_encoding, replace_file
+from ..files import decode, replace_file
 from ..state.document import reading
 from ..state.encoding import MAX_DEPTH, MAX_DOCUMENT, digest, expect, too_deep
 from ..state.record import Record
@@ -76,12 +76,8 @@ class FileStore:
             raise StateError(f"{path} is past the limit of {MAX_DOCUMENT:,} bytes.")
         data = path.read_bytes()
         with reading(str(path)):
-            try:
-                return decode(data, encoding)
-            except UnicodeDecodeError as error:
-                if self._format != "jsonl" or error.end < len(data) - marked_encoding(data)[1]:
-                    raise
-                return decode(data[: error.start - error.end], encoding)  # cut in mid-character
+            # A writer may have been killed in mid-character.
+            return decode(data, encoding, cut=self._format == "jsonl")
 
     def _all(self) -> list[Record]:
         path = self._file.path

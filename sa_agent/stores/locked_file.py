@@ -12,7 +12,7 @@ from typing import BinaryIO
 from filelock import FileLock
 
 from ..errors import ConfigError
-from ..files import marked_encoding
+from ..files import codec_of
 
 _LOCK_SECONDS = 30
 _BLOCK = 1 << 16
@@ -44,8 +44,7 @@ class LockedFile:
             size = file.seek(0, os.SEEK_END)
             if size:
                 file.seek(0)
-                marked, start = marked_encoding(file.read(4))
-                encoding = marked or {"utf-8-sig": "utf-8"}.get(self.encoding, self.encoding)
+                encoding, start = codec_of(file.read(4), self.encoding)
                 end = _last_line_start(file, start, size, "\n".encode(encoding))
                 file.seek(end)
                 if (rest := file.read()) and is_whole(rest.decode(encoding, "replace")):

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import inspect
 import os
 import re
 import tomllib
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..config import did_you_mean
 from ..errors import ConfigError
 from ..files import decode
 from ..state.record import Record
 from . import yaml_text
 from .protocol import Store
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 _TYPES = {
     "sql": "SqlStore",
@@ -54,35 +58,42 @@ class _FromEnvironment(str):
     """Text that may stand for a number or a boolean, since a variable can hold nothing else."""
 
 
-def checked(target: Any, given: Mapping[str, Any], place: str) -> dict[str, Any]:
-    """The arguments for ``target``, each checked against its annotation. None are quoted."""
-    from pydantic import TypeAdapter, ValidationError
+def checked(
+    target: Any, given: Mapping[str, Any], place: str, others: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The arguments for ``target``. ``others`` may stand beside them. No error quotes a value."""
+    from pydantic import ValidationError
 
-    parameters = inspect.signature(target).parameters
-    hints = typing.get_type_hints(target.__init__)
-    arguments = {}
-    for name, value in given.items():
-        if name not in parameters:
-            close = difflib.get_close_matches(
-                str(name), [*parameters, *_ANYWHERE, "providers"], n=1
-            )
-            hint = (
-                f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(parameters)}."
-            )
-            raise ConfigError(f"{place}.{name} is not a setting. {hint}")
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        wanted = str if name == "path" else hints[name]
-        try:
-            strict = not isinstance(value, _FromEnvironment | tuple | set)
-            plain = str(value) if isinstance(value, _FromEnvironment) else value
-            arguments[name] = TypeAdapter(wanted).validate_python(plain, strict=strict)
-        except ValidationError as error:
-            raise ConfigError(f"{place}.{name}: {error.errors()[0]['msg']}.") from None
-    for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in arguments:
-            raise ConfigError(f"{place} needs {name}.")
-    return arguments
+    model = _model_of(target)
+    values = {str(k): os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
+    loose = [name for name, v in values.items() if isinstance(v, _FromEnvironment | tuple | set)]
+    try:
+        converted = model.model_validate(values)
+        values |= {name: getattr(converted, name) for name in loose}
+        exact = model.model_validate(values, strict=True)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda each: each["type"] == "missing")
+        name = str(first["loc"][0])
+        if first["type"] == "missing":
+            raise ConfigError(f"{place} needs {name}.") from None
+        if first["type"] == "extra_forbidden":
+            hint = did_you_mean(name, [*model.model_fields, *others])
+            raise ConfigError(f"{place}.{name} is not a setting. {hint}") from None
+        raise ConfigError(f"{place}.{name}: {first['msg']}.") from None
+    return {name: getattr(exact, name) for name in values}
+
+
+@cache
+def _model_of(target: Any) -> type[BaseModel]:
+    """From the signature of its constructor, so that each setting is declared once."""
+    from pydantic import ConfigDict, create_model
+
+    hints = typing.get_type_hints(target.__init__) | {"path": str}
+    fields: dict[str, Any] = {
+        name: (hints[name], ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(target).parameters.items()
+    }
+    return create_model(target.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
 
 _ANYWHERE = list(Rules.__annotations__)
@@ -103,7 +114,7 @@ def provider(given: Any, place: str) -> tuple[str, Store, dict[str, Any]]:
     if kind not in _TYPES:
         raise ConfigError(f"{place}.type must be one of {', '.join(_TYPES)}, not {kind!r}.")
     cls = getattr(importlib.import_module(f".{kind}", __package__), _TYPES[kind])
-    arguments = checked(cls, options, place)
+    arguments = checked(cls, options, place, _ANYWHERE)
     try:
         return str(name or kind), cls(**arguments), rules
     except ConfigError as error:
@@ -121,7 +132,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is past the limit of {_LARGEST_FILE:,} bytes")
-        content = parse(decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        content = parse(decode(data, "utf-8").replace("\r\n", "\n").replace("\r", "\n"))
         if not isinstance(content, dict) or not isinstance(content.get("storage"), dict):
             raise ValueError("it has no `storage` table at the top")
         settings: dict[str, Any] = _filled(content["storage"], "storage")

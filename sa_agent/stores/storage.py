@@ -51,7 +51,7 @@ class Storage:
     """
 
     def __init__(self, providers: Sequence[Mapping[str, Any] | Store] = (), **options: Any) -> None:
-        shared = _Settings(**settings.checked(_Settings, options, "storage"))
+        shared = _Settings(**settings.checked(_Settings, options, "storage", ["providers"]))
         if not isinstance(providers, list | tuple):
             raise ConfigError("storage.providers must be a list.")
         self._providers: dict[str, Provider] = {}

@@ -21,6 +21,7 @@ from pydantic_ai.messages import (
 )
 
 from ..errors import InputError
+from ..files import decode
 from ..state import model_messages
 from ..state.entry import Entry
 
@@ -99,7 +100,7 @@ def _binary(data: bytes, by_name: str | None, what: str) -> BinaryContent:
 
 def _decoded(data: bytes) -> str | None:
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode(data, "utf-8")
     except UnicodeDecodeError:
         return None
     return None if "\x00" in text else text.replace("\r\n", "\n")

@@ -7,8 +7,9 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -21,27 +22,23 @@ from pydantic_core import SchemaError
 
 from ..core import compat
 from ..core.lease import Lease
-from ..core.spec import Spec
 from ..errors import ConfigError
 from ..state.encoding import clean_text
 from .toolset import tools_for
 
 # How often a model may get a tool's arguments, or the schema, wrong in a row.
 _RETRIES = 3
-_SCHEMAS = 64
-
-#: What ``testing.use_model`` has put in place of each class's model.
-overrides: dict[type, Model] = {}
-
-_CACHE_SIZE = 64
 _PROVIDER_SETTING = re.compile("KEY|TOKEN|URL|ENDPOINT|REGION|PROJECT")
 _EXTRAS = {"anthropic", "bedrock", "cohere", "deepseek", "google", "groq", "huggingface"}
 _EXTRAS |= {"mistral", "openai", "openrouter", "xai"}
 
-# A provider's connections belong to the loop, and the process, that opened them.
-_cache: dict[asyncio.AbstractEventLoop, dict[tuple[str, int], Model]] = {}
+#: What ``testing.use_model`` has put in place of each class's model.
+overrides: dict[type, Model] = {}
+
+# A cache for each loop, since a provider's connections belong to the one that opened them.
+_builders: dict[asyncio.AbstractEventLoop, Callable[[str, int], Model]] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_cache.clear)
+    os.register_at_fork(after_in_child=_builders.clear)
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ def set_up(
     has_tools = bool(tools.names or toolsets or config.capabilities)
     schema = options.get("schema", config.schema)
     return Setup(
-        agent=_agent(spec, schema, has_tools),
+        agent=_agent(spec.name, None if schema is None else _ByIdentity(schema), has_tools),
         model=model,
         model_name=choice if isinstance(choice, str) else f"{model.system}:{model.model_name}",
         instructions=instructions and clean_text(instructions),
@@ -124,23 +121,28 @@ def set_up(
     )
 
 
-def _agent(spec: Spec, schema: Any, has_tools: bool) -> Agent[Any, Any]:
+@dataclass(frozen=True, eq=False)
+class _ByIdentity:
+    """A schema as the key of a cache. It may be a list, which has no hash."""
+
+    schema: Any
+
+    def __hash__(self) -> int:
+        return id(self.schema)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.schema is self.schema
+
+
+@lru_cache(maxsize=256)
+def _agent(name: str, given: _ByIdentity | None, may_pause: bool) -> Agent[Any, Any]:
     """One for each schema: building it is slow, and shows a bad one before the prompt is saved."""
-    agents = spec.built.setdefault("agents", {})
-    # The cache refers to the schema, so no other object can have that id meanwhile.
-    key = (id(schema), has_tools)
-    if (known := agents.get(key)) is None:
-        output: Any = str if schema is None else schema
-        output = [output, DeferredToolRequests] if has_tools else output
-        try:
-            agent = Agent(name=spec.name, output_type=output, retries=_RETRIES)
-        except (UserError, PydanticUserError, SchemaError, TypeError) as error:
-            raise ConfigError(f"The schema {schema!r} cannot be used: {error}") from error
-        if len(agents) >= _SCHEMAS:
-            agents.clear()
-        known = agents[key] = (agent, schema)
-    found: Agent[Any, Any] = known[0]
-    return found
+    schema: Any = given.schema if given else str
+    try:
+        output = [schema, DeferredToolRequests] if may_pause else schema
+        return Agent(name=name, output_type=output, retries=_RETRIES)
+    except (UserError, PydanticUserError, SchemaError, TypeError) as error:
+        raise ConfigError(f"The schema {schema!r} cannot be used: {error}") from error
 
 
 def _instrumentation(tracer: Any, name: str) -> Instrumentation:
@@ -168,29 +170,26 @@ def resolve_model(
         raise ConfigError(
             f'The model of {label} must be "provider:name" or a Pydantic AI Model, not {choice!r}.'
         )
-    if provider is not None:
-        name = choice if ":" in choice else f"{provider.name}:{choice}"
-        return resolve_model(_build(name, provider, label), None, loop, label)
-    for closed in [known for known in list(_cache) if known.is_closed()]:
-        _cache.pop(closed, None)
-    models = _cache.setdefault(loop, {})
-    settings = [os.environ.get(name) for name in os.environ if _PROVIDER_SETTING.search(name)]
-    key = (choice, hash(tuple(settings)))  # so that a rotated key takes effect
-    if (model := models.get(key)) is None:
-        if len(models) >= _CACHE_SIZE:
-            models.clear()
-        model = models[key] = _build(choice, None, label)
-    return model
-
-
-def _build(name: str, provider: Provider[Any] | None, label: str) -> Model:
     try:
-        return infer_model(name, lambda _: provider) if provider else infer_model(name)
+        if provider is None:
+            return _named(choice, loop)
+        choice = choice if ":" in choice else f"{provider.name}:{choice}"
+        compat.share(model := infer_model(choice, lambda _: provider))
+        return model
     except ImportError as error:
-        vendor = re.split("[:-]", name)[0]
+        vendor = re.split("[:-]", choice)[0]
         extra = vendor if vendor in _EXTRAS else "openai" if "openai" in str(error) else None
         fix = f'Install it with: pip install "sa-agent[{extra}]"' if extra else str(error)
-        raise ConfigError(f"The model {name!r} of {label} needs an extra. {fix}") from error
+        raise ConfigError(f"The model {choice!r} of {label} needs an extra. {fix}") from error
     except (UserError, ValueError) as error:
         cause = str(error).partition("To try Pydantic AI")[0].strip()  # its Agent is not ours
-        raise ConfigError(f"The model {name!r} of {label} cannot be used. {cause}") from error
+        raise ConfigError(f"The model {choice!r} of {label} cannot be used. {cause}") from error
+
+
+def _named(name: str, loop: asyncio.AbstractEventLoop) -> Model:
+    if loop not in _builders:
+        for closed in [known for known in list(_builders) if known.is_closed()]:
+            _builders.pop(closed, None)
+        _builders[loop] = lru_cache(maxsize=64)(lambda name, _: infer_model(name))
+    settings = [os.environ.get(name) for name in os.environ if _PROVIDER_SETTING.search(name)]
+    return _builders[loop](name, hash(tuple(settings)))  # so that a rotated key takes effect

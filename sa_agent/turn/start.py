@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..core.protocols import Repository
-from ..errors import Cancelled, InputError
+from ..errors import Cancelled, InputError, mentioning
 from ..state.approval import Decision, StoredApproval
 from ..state.encoding import digest
 from ..state.entry import Entry
@@ -61,7 +61,8 @@ def with_decision(
         return _bring_outcome(state, request)
     found = repository.select(document, Query(key=id)) if id.isalnum() else []
     if not found or "approval" not in found[-1].metadata:
-        raise InputError(f"{repository.label} has no approval {id!r}. See pending().")
+        unknown = InputError(f"{repository.label} has no approval {id!r}. See pending().")
+        raise mentioning("pending()", unknown)
     _check_agrees(decision, found[-1].metadata["approval"], repository.label)
     turn = found[-1].turn
     if document.turn and document.turn.seq == turn:

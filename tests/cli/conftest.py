@@ -87,6 +87,19 @@ def shell(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
+def terminal(monkeypatch):
+    """``terminal(sys.stderr)`` makes that stream one, without colours."""
+
+    def make(stream):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.setenv("NO_COLOR", "1")
+        monkeypatch.setenv("COLUMNS", "60")
+
+    return make
+
+
+@pytest.fixture
 def make_desk(shell, monkeypatch):
     desks = []
 

@@ -124,9 +124,9 @@ def test_erase_fails_while_a_copy_remains(make_desk):
     assert (status, "but not all" in out, "Still in text_file" in err) == (1, True, True)
 
 
-def test_long_work_has_a_progress_bar_on_a_terminal(one_desk, monkeypatch):
+def test_long_work_has_a_progress_bar_on_a_terminal(one_desk, terminal):
     assert one_desk.run("export")[2] == ""
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    terminal(sys.stderr)
     _, out, err = one_desk.run("export")
-    assert (f"[{'#' * 30}] 3/3 rows" in err, "rows" in out) == (True, False)
+    assert (f"{'━' * 30} 3/3 rows" in err, "rows" in out) == (True, False)
     assert "0 read" in one_desk.run("import -", out)[2]

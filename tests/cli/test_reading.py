@@ -139,6 +139,18 @@ def test_stored_text_never_acts_on_the_terminal(one_desk):
     assert one_desk.json("show 3")["messages"][2]["text"] == HOSTILE
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_cell_is_never_markup_and_never_cut(capsys, terminal, monkeypatch, narrow):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    if narrow:
+        terminal(sys.stdout)
+    text = "[bold]x[/] [/nothing] :smile: [link=https://a.example]y \\[z] " + "w" * 300
+    tables.show([{"key": 1, "text": text}], as_json=False, empty="")
+    out = capsys.readouterr().out
+    assert "".join(text.split()) in "".join(out.split())
+    assert (len(out.splitlines()) > 2, "\x1b" in out) == (narrow, False)
+
+
 def test_wide_letters_keep_a_table_straight(capsys):
     tables.show([{"a": "日本", "b": "x"}, {"a": "e\u0301", "b": "y"}], as_json=False, empty="")
     assert capsys.readouterr().out == "A     B\n日本  x\ne\u0301     y\n"
@@ -173,11 +185,9 @@ def test_a_key_past_its_columns_range_is_no_row(desk):
         assert f"There is no Ticket {key}." in desk.fails(f"show {key}", 3)
 
 
-def test_nothing_is_wider_than_the_terminal(one_desk, monkeypatch):
+def test_nothing_is_wider_than_the_terminal(one_desk, terminal):
     (approval,) = one_desk.say(1, "word " * 40, "refund 500").pending
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    monkeypatch.setenv("NO_COLOR", "1")
-    monkeypatch.setenv("COLUMNS", "60")
+    terminal(sys.stdout)
     outputs = [one_desk(line) for line in ("pending", "search word", "show 1 --role user")]
     assert max(len(line) for out in outputs for line in out.splitlines()[:-1]) <= 60
     assert f"ID            {approval.id}\n" in outputs[0]

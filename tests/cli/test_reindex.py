@@ -8,6 +8,7 @@ from sa_agent.cli import rows
 from tests.migrations.project import Database
 from tests.support.apps import new_database
 
+ERASE_LINE = "\x1b[2K"
 REINDEX = "sa-agent reindex app.models:Ticket"
 WRITE = "sa-agent migration app.models:Ticket"
 RECALL = 'history="table", recall=Recall(embed, dimensions=2)'
@@ -102,11 +103,11 @@ def test_it_goes_on_from_where_the_embedder_failed(shell, database, monkeypatch,
     assert shell(REINDEX) == "Indexed 4 texts in 3 rows.\n"
 
 
-def test_a_terminal_gets_a_progress_bar(shell, database, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+def test_a_terminal_gets_a_progress_bar(shell, database, terminal):
+    terminal(sys.stderr)
     _, _, err = shell.run(REINDEX)
-    assert f"\r[{'#' * 30}] 3/3 rows" in err
-    assert err.endswith(" \r")
+    assert f"\r{ERASE_LINE}{'━' * 30} 3/3 rows" in err
+    assert err.endswith(ERASE_LINE)
 
 
 def test_mistakes(shell):

@@ -17,7 +17,7 @@ from ...errors import Busy, Cancelled, InputError
 from ...state.reply import Reply
 from .. import options, terminal, transcript, turns
 from ..database import on_rows
-from ..errors import Status, TurnFailed
+from ..errors import Status, TurnFailed, described
 from ..rows import Row, Rows
 from ..tables import cell
 
@@ -94,7 +94,7 @@ class _Chat:
                 if reply.text and not (self._text.is_open or reply.pending):
                     self._text(reply.text)  # typed output does not stream
         except (Busy, Cancelled, InputError, TurnFailed) as error:
-            terminal.warn(str(error))
+            terminal.warn(described(error))
             self.status = Status.FAILED
 
 

@@ -25,7 +25,7 @@ from .. import options, terminal
 from ..database import on_rows
 from ..errors import UsageError
 from ..keys import Key
-from ..progress import Progress
+from ..progress import counting
 from ..rows import Rows
 
 if TYPE_CHECKING:
@@ -54,12 +54,15 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
     rows.require_schema()
 
     def row_for(id: str) -> Any:
-        progress.advance()
+        advance()
         key = Key.parse(id if arguments.key is None else arguments.key, columns)
         return _find(session, rows, columns, key, create=arguments.create)
 
-    progress = Progress(None, "read")
-    with _source(arguments.sources) as source, rows.session() as session, progress:
+    with (
+        _source(arguments.sources) as source,
+        rows.session() as session,
+        counting(None, "read") as advance,
+    ):
         if arguments.key is not None:
             _check_single(session, source, rows, arguments)
         report = import_conversations(

@@ -11,11 +11,11 @@ late, is outranked. It needs only that a memory one listing has shown is in all 
 
 from __future__ import annotations
 
-import random
 import time
 import uuid
 from dataclasses import asdict, dataclass, field
 
+from ...core.backoff import backoff
 from ...errors import StoreError
 from .clients import Where
 from .versions import Version, Versions, newest, next_rank
@@ -75,7 +75,8 @@ class Register:
                 # A rival's state is written again too, so that our offer cannot return later.
                 if self._settle(rank, state):
                     return _won(me, offered_on, state)
-            time.sleep(random.uniform(0, (time.monotonic() - began) * min(attempt + 1, 4)))
+            took = time.monotonic() - began
+            time.sleep(backoff(attempt, first=took, longest=4 * took))
         raise StoreError("Too many writers are competing for one conversation in mem0.")
 
     def _settle(self, rank: str, state: _State) -> bool:

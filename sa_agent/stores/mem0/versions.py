@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...core.backoff import backoff
 from ...errors import StoreError
 from ...state.encoding import clean_text
 from .clients import Item, Mem0Client, Where
@@ -87,12 +88,12 @@ class Versions:
 
     def wait(self, where: Where, until: Callable[[list[Version]], bool]) -> list[Version]:
         """The first listing that shows a change we made."""
-        deadline, pause = time.monotonic() + PATIENCE, 0.02
+        deadline, tries = time.monotonic() + PATIENCE, 0
         while not until(found := self.find(where, steady=True)):
             if time.monotonic() > deadline:
                 raise StoreError(f"mem0 took a change but did not show it within {PATIENCE:g} s.")
-            time.sleep(pause)
-            pause = min(pause * 2, 1)
+            time.sleep(backoff(tries, first=0.04, longest=2))
+            tries += 1
         return found
 
     def delete(self, versions: Iterable[Version]) -> None:
