@@ -9,7 +9,9 @@ os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
 # At Python's default, collecting takes a third of the time that importing the SDKs does.
 gc.set_threshold(100_000)
 
-pytest_plugins = [f"tests.support.{name}" for name in ("servers", "providers", "apps", "matrix")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("servers", "providers", "apps", "matrix", "limits")
+]
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -6,27 +6,64 @@ import dataclasses
 import importlib
 import inspect
 import typing
+from argparse import ArgumentParser
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
-from sa_agent.api.handles import AsyncHandle, Handle
-from sa_agent.cli import _parser
-from sa_agent.config import PromptOptions, TurnOptions
-from sa_agent.orm.queries import ModelQueries
-from sa_agent.stores import settings, storage
+import pytest
+from sqlalchemy import Column, Integer
+from sqlalchemy.orm import DeclarativeBase
+
+from sa_agent import Agent, ConfigError, Storage, acts_as_agent
+from sa_agent.cli import main
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = ["", ".celery", ".events", ".importers", ".migrations", ".stores", ".testing"]
+#: The least that each type of store needs. None of them connects or writes until it is used.
+STORES = {
+    "sql": {},
+    "file": {"path": "records.jsonl"},
+    "text_file": {"path": "log.txt"},
+    "memory": {},
+    "redis": {},
+    "mem0": {"api_key": "unused"},
+}
+
+
+@acts_as_agent
+class Model(type("Base", (DeclarativeBase,), {})):
+    __tablename__ = "rows"
+    id = Column(Integer, primary_key=True)
+
+
+storage = Storage([{"type": kind, **settings} for kind, settings in STORES.items()])
 REACHED = {
-    "row.agent": Handle,
-    "row.agent.aio": AsyncHandle,
-    "Model.agent": ModelQueries,
-    "storage.aio": storage.AsyncStorage,
+    "row.agent": Model().agent,
+    "row.agent.aio": Model().agent.aio,
+    "Model.agent": Model.agent,
+    "storage.aio": storage.aio,
 }
 KEYWORDS = {
-    "talk and ask": PromptOptions,
-    "approve, deny, resume and compact": TurnOptions,
-    "queries of a storage": storage.StoreFilters,
+    "talk and ask": Agent.stream,
+    "approve, deny, resume and compact": Agent.approve,
+    "queries of a storage": Storage.messages,
 }
+
+
+def keywords(function):
+    """Those of its ``**options: Unpack[...]``."""
+    *_, rest = inspect.signature(function).parameters.values()
+    [options] = typing.get_args(eval(rest.annotation, inspect.unwrap(function).__globals__))
+    return options.__annotations__
+
+
+def parser():
+    """The one that ``main`` builds."""
+    stopped = patch.object(ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit)
+    with stopped as parse, suppress(SystemExit):
+        main([])
+    return parse.call_args.args[0]
 
 
 def signature(function):
@@ -70,12 +107,12 @@ def describe(name, value):
 
 
 def commands():
-    (subparsers,) = _parser()._subparsers._group_actions
-    for name, parser in subparsers.choices.items():
+    (subparsers,) = parser()._subparsers._group_actions
+    for name, command in subparsers.choices.items():
         words = [
             "|".join(action.option_strings)
             or f"{action.metavar or action.dest}{action.nargs or ''}"
-            for action in parser._actions[1:]
+            for action in command._actions[1:]
         ]
         yield f"sa-agent {name} {' '.join(words)}"
 
@@ -84,15 +121,14 @@ def public_api():
     for module in (importlib.import_module(f"sa_agent{suffix}") for suffix in MODULES):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for name, cls in REACHED.items():
-        yield from members(name, cls)
-    for name, keywords in KEYWORDS.items():
-        yield f"keywords of {name}: {', '.join(keywords.__annotations__)}"
-    yield f"settings of a storage{signature(storage._Settings.__init__)}"
-    for kind, name in settings._TYPES.items():
-        store = getattr(importlib.import_module(f"sa_agent.stores.{kind}"), name)
-        yield f"settings of {kind}{signature(store.__init__)}"
-        yield from members(f"storage[{kind!r}]", store)
+    for name, value in REACHED.items():
+        yield from members(name, type(value))
+    for name, function in KEYWORDS.items():
+        yield f"keywords of {name}: {', '.join(keywords(function))}"
+    yield f"settings of a storage{signature(type(storage._settings).__init__)}"
+    for kind in STORES:
+        yield f"settings of {kind}{signature(type(storage[kind]).__init__)}"
+        yield from members(f"storage[{kind!r}]", type(storage[kind]))
     yield from commands()
 
 
@@ -101,7 +137,13 @@ def test_the_public_names_and_signatures_are_as_pinned():
 
 
 def test_every_method_of_a_row_has_an_async_twin():
-    assert {*members("", Handle)} - {*members("", AsyncHandle)} == {".aio"}
+    blocking, awaitable = type(Model().agent), type(Model().agent.aio)
+    assert {*members("", blocking)} - {*members("", awaitable)} == {".aio"}
+
+
+def test_every_type_of_store_is_pinned():
+    with pytest.raises(ConfigError, match=f"one of {', '.join(STORES)}, not"):
+        Storage([{"type": "another"}])
 
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ class Storage:
     """
 
     def __init__(self, providers: Sequence[Mapping[str, Any] | Store] = (), **options: Any) -> None:
-        shared = _Settings(**settings.checked(_Settings, options, "storage", ["providers"]))
+        shared = self._settings = _Settings(
+            **settings.checked(_Settings, options, "storage", ["providers"])
+        )
         if not isinstance(providers, list | tuple):
             raise ConfigError("storage.providers must be a list.")
         self._providers: dict[str, Provider] = {}
@@ -65,10 +67,9 @@ class Storage:
             self._providers[name] = Provider(
                 name, store, replace(shared, **own), DeliveryQueue(name)
             )
-        self._default = shared.default_provider
-        self._sink = StoreSink(self._providers, self._default)
-        if self._default is not None:
-            self._queryable(self._default)
+        self._sink = StoreSink(self._providers, shared.default_provider)
+        if shared.default_provider is not None:
+            self._queryable(shared.default_provider)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Storage:
@@ -131,7 +132,7 @@ class Storage:
         if kind not in (None, *KINDS):
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
         rest = dict(filters)
-        name = self._queryable(rest.pop("provider", None) or self._default)
+        name = self._queryable(rest.pop("provider", None) or self._settings.default_provider)
         where: dict[str, Any] = {}
         for field in ("agent", "conversation", "owner"):
             if field in rest and (value := rest.pop(field)) is None:

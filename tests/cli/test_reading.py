@@ -10,15 +10,15 @@ import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
-from sa_agent.cli import rows, tables
+from sa_agent.cli import tables
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m[bold red]x[/]\r\u202eevil\n#9 2026-01-01 00:00 system"
 DAMAGE = """UPDATE tickets SET data = '{"sa_agent": 1, "messages": 7}' WHERE id = 2"""
 
 
 @pytest.mark.core
-def test_list_tells_the_state_of_each_conversation(desk, monkeypatch):
-    monkeypatch.setattr(rows, "BATCH", 2)
+def test_list_tells_the_state_of_each_conversation(desk, limits):
+    limits(rows_in_a_batch=2)
     reply = desk.say(1, "refund 500")
     desk.interrupt(3, "Anyone?")
     desk.sql(DAMAGE)
@@ -35,8 +35,8 @@ def test_list_tells_the_state_of_each_conversation(desk, monkeypatch):
     assert only.index("running") == header.index("STATUS")
 
 
-def test_a_table_is_one_page_and_json_is_everything(one_desk, monkeypatch):
-    monkeypatch.setattr(tables, "PAGE", 2)
+def test_a_table_is_one_page_and_json_is_everything(one_desk, limits):
+    limits(rows_on_a_page=2)
     _, out, err = one_desk.run("list")
     assert (len(out.splitlines()), "first 2" in err) == (3, True)
     assert len(one_desk.json("list")) == 3

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from sqlalchemy import make_url
 
-from sa_agent.cli import rows
 from tests.migrations.project import Database
 from tests.support.apps import new_database
 
@@ -67,8 +66,8 @@ def urls(request):
 
 
 @pytest.mark.core
-def test_older_messages_are_recalled_afterwards(shell, urls, monkeypatch):
-    monkeypatch.setattr(rows, "BATCH", 2)
+def test_older_messages_are_recalled_afterwards(shell, urls, limits):
+    limits(rows_in_a_batch=2)
     database = turn_recall_on(shell, urls[0])
     assert shell.run(f"{REINDEX} --url '{urls[1]}'") == (0, "Indexed 6 texts in 3 rows.\n", "")
     with database.row(ticket_class(shell), 3) as ticket:

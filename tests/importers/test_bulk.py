@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import create_engine, select, text, true
 
 from sa_agent import ConfigError, InputError
-from sa_agent.importers import files, import_conversations
+from sa_agent.importers import import_conversations
 
 from .outlines import AGENTS_SDK, INDEX, LANGCHAIN, SAMPLES, outline, rows
 
@@ -177,8 +177,8 @@ def test_a_damaged_conversation_is_skipped_and_gets_no_row(shop, tmp_path):
     assert shop.ids_where(true()) == [1]
 
 
-def test_a_folder_of_files_with_a_reason_for_each_one_left_out(shop, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_DOCUMENT", 5000)
+def test_a_folder_of_files_with_a_reason_for_each_one_left_out(shop, tmp_path, limits):
+    limits(document_size=5000)
     (folder := tmp_path / "chats").mkdir()
     chat, named = json.dumps(CHAT), json.dumps({"id": "named", **CHAT})
     contents = {

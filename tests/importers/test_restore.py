@@ -9,7 +9,6 @@ import pytest
 from pydantic_ai.messages import BinaryContent
 
 from sa_agent import Agent, InputError, StateError
-from sa_agent.api import snapshots
 from tests.support.providers import APIS
 
 from .outlines import AGENTS_SDK, LANGCHAIN, SAMPLES, outline, restored, rows, said
@@ -212,7 +211,7 @@ def test_bad_input_is_refused_quickly_by_name(tmp_path, name):
     assert said(agent) == [("user", "Hi")]
 
 
-def test_an_oversized_file_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_DOCUMENT", 1000)
+def test_an_oversized_file_is_refused_by_name(limits):
+    limits(document_size=1000)
     with pytest.raises(InputError, match=r"pydantic_ai_tools.json.*limit of 1,000"):
         restored(path=SAMPLES / "pydantic_ai_tools.json")

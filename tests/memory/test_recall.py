@@ -44,9 +44,9 @@ def everything_stored(app):
 
 
 @pytest.fixture(params=["words", "words by index", "hybrid"])
-def embedder(request, monkeypatch):
+def embedder(request, limits):
     if request.param == "words by index":
-        monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", 0)
+        limits(passages_read=0)
     return bag_of_words if request.param == "hybrid" else None
 
 
@@ -74,8 +74,8 @@ def test_messages_summaries_and_notes_are_found(table_app, embedder):
     assert found(ticket, "lamps") == ["The lamps ship on Friday"]
 
 
-def test_any_text_is_a_query_in_any_script(table_app, monkeypatch):
-    monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", 0)
+def test_any_text_is_a_query_in_any_script(table_app, limits):
+    limits(passages_read=0)
     ticket = table_app.ticket(recall=Recall())
     texts = {
         "東京": "来週は東京に行きます",
@@ -107,8 +107,8 @@ def test_any_text_is_a_query_in_any_script(table_app, monkeypatch):
 
 
 @pytest.mark.parametrize("read_up_to", [0, 2000])
-def test_rare_words_neighbours_speakers_and_dates_all_count(table_app, monkeypatch, read_up_to):
-    monkeypatch.setattr("sa_agent.memory.sql.search.READ_UP_TO", read_up_to)
+def test_rare_words_neighbours_speakers_and_dates_all_count(table_app, limits, read_up_to):
+    limits(passages_read=read_up_to)
     ticket = table_app.ticket(recall=Recall())
     spring = datetime(2023, 5, 8, tzinfo=UTC)
     ticket.agent.add(
@@ -267,8 +267,7 @@ def test_an_embedder_that_is_down_holds_no_connection_and_fails_no_turn(table_ap
     assert (found(ticket, "car"), set(held)) == (["my automobile"], {0})
 
 
-def test_a_changed_embedder_is_reported_and_reindex_mends_it(table_app, caplog, monkeypatch):
-    monkeypatch.setattr("sa_agent.memory.sql.similarity._warned", set())
+def test_a_changed_embedder_is_reported_and_reindex_mends_it(table_app, caplog):
     padding = [[0.0]]
     ticket = table_app.ticket(
         recall=Recall(lambda texts: [v + padding[0] for v in bag_of_words(texts)])
@@ -292,8 +291,8 @@ def test_reindex_backfills_messages_older_than_the_index(table_app, embedder):
     assert found(ticket, "zeppelin") == ["zeppelin"]
 
 
-def test_a_vector_index_filtered_to_one_owner_still_returns_k_hits(make_app, monkeypatch):
-    monkeypatch.setattr("sa_agent.memory.sql.similarity.EXACT_UP_TO", 0)
+def test_a_vector_index_filtered_to_one_owner_still_returns_k_hits(make_app, limits):
+    limits(vectors_compared=0)
     options = (
         "-c enable_sort=off -c hnsw.max_scan_tuples=50"  # the index is used, and gives up early
     )

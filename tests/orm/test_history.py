@@ -118,8 +118,8 @@ def test_prune_by_age_or_count_at_turn_boundaries(app):
     assert app.sent == ["Refund", "paid 5"]
 
 
-def test_erase_and_prune_reach_every_row_of_an_owner_and_no_other(app, monkeypatch):
-    monkeypatch.setattr("sa_agent.orm.queries._BATCH", 2)
+def test_erase_and_prune_reach_every_row_of_an_owner_and_no_other(app, limits):
+    limits(rows_in_a_batch=2)
     app.ticket(owner="customer_id").ask("nobody's")
     for id, customer in (2, 7), (3, 7), (4, 7), (5, 8):
         app.script(f"for {customer}", "summary for 7" if customer == 7 else "other")

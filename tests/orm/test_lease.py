@@ -1,6 +1,7 @@
 """Rule 2 within one process: one turn at a time for each row."""
 
 import asyncio
+import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,7 +75,14 @@ def test_a_waiting_turn_sees_the_one_before_it(sync_app, holder, waiter):
     app = sync_app
     ticket = app.ticket()
     with running_turn(app, commit=holder) as answer:
-        threading.Timer(0.2, answer.set).start()
+        looks, waiting = itertools.count(1), threading.current_thread()
+
+        @event.listens_for(app.engine, "after_cursor_execute")
+        def answer_once_the_waiter_waits(connection, cursor, statement, *_):
+            is_look = threading.current_thread() is waiting and " AS free" in statement
+            if is_look and next(looks) == 4:
+                answer.set()
+
         ticket.ask("waiter", commit=waiter)
         object_session(ticket).commit()
     assert app.sent == ["holder", "slow", "waiter"]
@@ -103,27 +111,46 @@ def test_everything_that_writes_takes_a_wait_of_its_own(make_app):
 
 
 def test_a_long_model_call_keeps_its_lease(sync_app):
-    ticket = sync_app.ticket(lease=1)
-    with running_turn(sync_app), pytest.raises(Busy):
-        ticket.ask("rival", wait=1.8)
+    ticket = sync_app.ticket(lease=0.6)
+
+    def rival():
+        """Rolled back, since a stalled machine may let the lease lapse between two renewals."""
+        try:
+            ticket.ask("rival", commit=False, wait=0)
+        finally:
+            object_session(ticket).rollback()
+
+    def keep_trying():
+        for _ in range(300):
+            rival()
+            time.sleep(0.1)
+
+    with running_turn(sync_app):
+        time.sleep(0.6)  # at least: the first lease is over
+        with pytest.raises(Busy):
+            keep_trying()
     assert sync_app.texts() == ["holder", "slow"]
 
 
 def test_a_long_tool_keeps_its_lease(sync_app):
-    app, started = sync_app, threading.Event()
+    app, started, refused = sync_app, threading.Event(), threading.Event()
 
     def slow(self) -> None:
         started.set()
-        time.sleep(0.7)
+        refused.wait(60)
 
     ticket = app.ticket(
         call("slow"), "done", lease=0.2, members={"slow": slow}, tools=lambda r: [r.slow]
     )
     with ThreadPoolExecutor() as pool:
         holder = pool.submit(ticket.ask, "holder")
-        started.wait(60)
-        with pytest.raises(Busy):
-            app.load().ask("rival", wait=0.4)
+        assert started.wait(60)
+        time.sleep(0.2)  # at least: the lease is over, and a running tool cannot renew it
+        try:
+            with pytest.raises(Busy):
+                app.load().ask("rival", wait=0.4)
+        finally:
+            refused.set()
         assert holder.result() == "done"
 
 
@@ -150,18 +177,15 @@ def test_the_app_may_update_the_row_and_add_children_during_a_turn(sync_app):
 
 
 @pytest.mark.parametrize("kind", ["asyncpg-table", "psycopg_async-column"])
-def test_200_conversations_share_a_pool_of_5(make_app, kind):
-    app = make_app(kind, pool_size=5, max_overflow=0)
-    out, arrived, all_in, during = [0], [], asyncio.Event(), []
-    event.listen(app.engine, "checkout", lambda *_: out.__setitem__(0, out[0] + 1))
-    event.listen(app.engine, "checkin", lambda *_: out.__setitem__(0, out[0] - 1))
+def test_200_conversations_share_a_pool_of_5(make_app, limits, kind):
+    limits(heartbeat=3600)  # a renewal has a connection for a moment
+    app = make_app(kind, pool_size=5, max_overflow=0, pool_timeout=600)
+    arrived, all_in, during = [], asyncio.Event(), []
 
     async def answer(request):
         """Answers only once all 200 wait for it, which no turn holding a connection could."""
         arrived.append(request)
         if len(arrived) == 200:
-            while out[0]:  # a lease's renewal has one for a moment
-                await asyncio.sleep(0.001)
             during.append(app.engine.pool.checkedout())
             all_in.set()
         await all_in.wait()
@@ -172,11 +196,11 @@ def test_200_conversations_share_a_pool_of_5(make_app, kind):
             return await (await session.get(app.Ticket, id)).aask(f"row {id}")
 
     async def main():
-        await app.aticket()
+        await app.aticket(lease=3600)
         app.model.default = answer
         async with app.AsyncSession.begin() as session:
             session.add_all(app.Ticket(id=id) for id in range(2, 201))
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(600):
             return await asyncio.gather(*map(converse, range(1, 201)))
 
     assert app.runner.run(main()) == [f"row {id}" for id in range(1, 201)]

@@ -4,10 +4,11 @@ import asyncio
 import itertools
 import os
 import signal
+import threading
 
 import pytest
 from pydantic_ai import ToolCallPart
-from sqlalchemy import make_url
+from sqlalchemy import event, make_url
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import object_session
 
@@ -181,16 +182,24 @@ def test_kill_9_at_every_save_point_of_an_approval(sync_app, moved_on):
 @pytest.mark.parametrize("then", ["answer", "tool"])
 def test_a_worker_paused_past_its_lease_can_write_nothing(sync_app, then):
     app = prepared(sync_app, lease=0.5)
-    paused = context.Event()
+    between_transactions = threading.Lock()
 
     def pause(request):
-        paused.set()
-        os.kill(os.getpid(), signal.SIGSTOP)
+        with between_transactions:  # a renewal that was stopped halfway would keep the row locked
+            os.kill(os.getpid(), signal.SIGSTOP)
         return "too late" if then == "answer" else call("pay", cents=5)
 
-    worker = Worker(app, lambda ticket: (app.script(pause), ticket.ask("first"))[1])
+    def work(ticket):
+        object_session(ticket).commit()
+        event.listen(app.engine, "checkout", lambda *_: between_transactions.acquire())
+        event.listen(app.engine, "checkin", lambda *_: between_transactions.release())
+        app.script(pause)
+        return ticket.ask("first")
+
+    worker = Worker(app, work)
     try:
-        assert paused.wait(60)
+        state = os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        assert state.si_code == os.CLD_STOPPED
         assert app.load().ask("second") == "ok"
     finally:
         os.kill(worker.process.pid, signal.SIGCONT)
@@ -198,8 +207,9 @@ def test_a_worker_paused_past_its_lease_can_write_nothing(sync_app, then):
     assert (app.texts(), app.paid()) == (["first", "second", "ok"], [])
 
 
-def test_cancel_from_another_process(sync_app):
-    app = prepared(sync_app, lease=1.5)
+def test_cancel_from_another_process(sync_app, limits):
+    limits(heartbeat=0.2)
+    app = prepared(sync_app, lease=600)
     asked = context.Event()
 
     async def never(request):
@@ -244,8 +254,8 @@ def test_postgresql_restarts_during_the_model_call_and_inside_a_tool(private_pos
         app.close()
 
 
-def test_postgresql_stays_down_and_the_turn_resumes_later(private_postgres, monkeypatch):
-    monkeypatch.setattr("sa_agent.core.lease.PATIENCE", 0.1)
+def test_postgresql_stays_down_and_the_turn_resumes_later(private_postgres, limits):
+    limits(save_patience=0.1)
     app = App(private_postgres.url, "table")
 
     def crash(request):

@@ -9,7 +9,6 @@ from sqlalchemy import JSON, DateTime, Integer, Text, delete, inspect
 from sqlalchemy.orm import mapped_column, object_session
 
 from sa_agent import InputError, LeaseLost, StateError
-from sa_agent.state import document
 from sa_agent.testing import call
 
 pytestmark = pytest.mark.core
@@ -173,10 +172,10 @@ def test_large_state_is_stored_whole_and_advises_a_table_once(sync_app, caplog):
     assert caplog.text.count('history="table"') == (app.history == "column")
 
 
-def test_state_past_the_limit_is_refused(one_app, monkeypatch):
+def test_state_past_the_limit_is_refused(one_app, limits):
     ticket = one_app.ticket()
     ticket.ask("hi")
-    monkeypatch.setattr(document, "MAX_DOCUMENT", 2000)
+    limits(document_size=2000)
     with pytest.raises(InputError, match="limit of 2,000"):
         ticket.ask("x" * 2000)
     assert one_app.texts() == ["hi", "ok"]

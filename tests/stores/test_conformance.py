@@ -1,6 +1,7 @@
 """What every queryable store must do."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -160,14 +161,15 @@ def test_two_writers_never_overwrite_each_other(provider, storage):
     ]
 
 
-def test_a_running_turn_is_busy_can_be_cancelled_and_is_fenced(provider, storage):
-    first, second = twins(provider, storage, model=ScriptedModel(default="one two"), lease=2)
+def test_a_running_turn_is_busy_can_be_cancelled_and_is_fenced(provider, storage, monkeypatch):
+    first, second = twins(provider, storage, model=ScriptedModel(default="one two"), lease=600)
     events = first.stream("held")
     next(events)
     with pytest.raises(Busy):
         second.ask("rival", wait=0)
     assert second.cancel()
-    if provider["type"] == "memory":  # the rest does not depend on the store, and takes seconds
+    if provider["type"] == "memory":  # the rest does not depend on the store
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 600)
         second.ask("after the lease")
         with pytest.raises(LeaseLost):
             list(events)

@@ -15,7 +15,6 @@ import pytest
 
 from sa_agent import Agent, ConfigError, Storage, StoreError
 from sa_agent.stores import Selection
-from sa_agent.stores.mem0 import versions
 from sa_agent.testing import ScriptedModel
 from tests.stores.conftest import MEM0
 from tests.stores.test_conformance import record
@@ -159,13 +158,13 @@ def test_pages_and_prefixes(hosted, mem0_server):
     assert (mem0_server.calls.count("list"), other.messages()) == (3, [])
 
 
-def test_a_record_is_held_once_however_late_mem0_shows_it(hosted, mem0_server, monkeypatch):
+def test_a_record_is_held_once_however_late_mem0_shows_it(hosted, mem0_server, limits):
     store, first = hosted()["mem0"], record(1)
     mem0_server.lag = 2
     store.write([first, first, replace(first, text="changed")])
     assert (mem0_server.calls.count("add"), len(mem0_server.memories)) == (2, 1)
     mem0_server.lag = 1_000
-    monkeypatch.setattr(versions, "PATIENCE", 0.05)
+    limits(mem0_patience=0.05)
     with pytest.raises(StoreError, match="did not show it"):
         store.swap("a", "c", None, "never seen")
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 from sqlalchemy.orm import object_session
 
-from sa_agent import Cancelled, InputError, ToolContext, tool
+from sa_agent import Agent, Cancelled, InputError, Storage, ToolContext, tool
 from sa_agent.testing import call
 
 pytestmark = pytest.mark.core
@@ -137,3 +137,16 @@ def test_an_approved_call_keeps_its_idempotency_key(app):
     ticket.ask("Meanwhile")
     ticket.agent.approve(approval.id)
     assert keys == [keys[0]] * 2
+
+
+def test_idempotency_keys_are_those_of_the_first_release(one_app):
+    """A turn that one release began may be resumed by the next."""
+    keys = []
+
+    def charge(context: ToolContext) -> None:
+        keys.append(context.idempotency_key)
+
+    one_app.ticket(call("charge"), "ok", call("charge"), "ok", tools=[charge]).ask("Go", key="k")
+    storage = Storage([{"type": "memory"}])
+    Agent(name="bot", storage=storage, model=one_app.model, tools=[charge]).ask("Go", key="k")
+    assert keys == ["b4d16c14fe4d289adae40e23b3da3a65", "961582dcf42b0040dd2930bd22354bfc"]

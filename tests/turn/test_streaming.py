@@ -62,8 +62,8 @@ async def texts(app):
         return [message.text for message in await ticket.agent.aio.messages()]
 
 
-async def test_an_async_consumer_may_use_the_session_and_break_out(async_app, monkeypatch):
-    monkeypatch.setattr("sa_agent.core.lease.HEARTBEAT", 0.02)  # renewals fall due meanwhile
+async def test_an_async_consumer_may_use_the_session_and_break_out(async_app, limits):
+    limits(heartbeat=0.02)  # renewals fall due meanwhile
     app = async_app
     await app.aticket("one two three four")
     async with app.AsyncSession() as session:
@@ -176,10 +176,11 @@ def test_ctrl_c_keeps_the_partial_reply(sync_app):
     assert sync_app.sent == ["Count", "one two", "Go on"]
 
 
-def test_cancel_from_another_session_stops_the_stream(sync_app, provider_server):
+def test_cancel_from_another_session_stops_the_stream(sync_app, provider_server, limits):
+    limits(heartbeat=0.2)
     app = sync_app
     provider_server.script(Answer("word " * 2000, chunk_delay=0.02), "ok")
-    ticket = app.ticket(model=provider_server.model("openai-chat"), lease=0.6)
+    ticket = app.ticket(model=provider_server.model("openai-chat"), lease=600)
     events = ticket.agent.stream("Talk")
     next(events)
     assert app.load().agent.cancel() is True

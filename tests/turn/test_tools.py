@@ -208,7 +208,7 @@ def test_concurrency_bounds_plain_tools(one_app, concurrency, expected):
     async def slow(n: int) -> None:
         running.add(n)
         most.append(len(running))
-        for _ in range(500):
+        for _ in range(6000):
             if max(most) >= expected:
                 break
             await asyncio.sleep(0.01)

@@ -23,8 +23,6 @@ EXACT_UP_TO = 5000
 _NEAREST = 200
 _SAMPLE = 500
 
-_warned: set[tuple[str, str]] = set()
-
 
 class Comparison:
     """``passages`` selects the places of those searched; ``spot`` reads one from a result."""
@@ -101,12 +99,12 @@ class Comparison:
 
     def _warn_if_stale(self) -> None:
         c, name = self._vectors.c, self._vector.embedder
-        if (self._vectors.name, name) in _warned:
+        if name in self._tables.found_stale:
             return
         others = self._joined.with_only_columns(c.embedder, c.dimensions).limit(_SAMPLE).subquery()
         differs = (others.c.embedder != name) | (others.c.dimensions != self._size)
         if other := self._connection.execute(select(others).where(differs).limit(1)).first():
-            _warned.add((self._vectors.name, name))
+            self._tables.found_stale.add(name)
             log.warning(
                 "%s holds vectors of %s (%d dimensions), but the embedder is now %s (%d). Their "
                 "texts are found by words alone until you run `sa-agent reindex`.",

@@ -94,6 +94,8 @@ class RecallTables:
         Index(conv(f"ix_{name}_seq"), *self.parent_key, self.passages.c.seq)
         self.dimensions = (recall.dimensions,) if recall.dimensions else USUAL_DIMENSIONS
         self.vectors = None if recall.embedder is None else self._vectors(parent)
+        #: The embedders for which a search has already warned of another's vectors.
+        self.found_stale: set[str] = set()
         event.listen(self.passages, "after_create", _create_terms_index)
         event.listen(self.passages, "before_drop", _drop_terms_index)
 

@@ -1,0 +1,33 @@
+"""The package's limits by name, so that no test depends on where one is defined."""
+
+import importlib
+
+import pytest
+
+_WHERE = {
+    "heartbeat": ["core.lease.HEARTBEAT"],
+    "save_patience": ["core.lease.PATIENCE"],
+    "mem0_patience": ["stores.mem0.versions.PATIENCE"],
+    "document_size": [
+        "state.document.MAX_DOCUMENT",
+        "api.snapshots.MAX_DOCUMENT",
+        "importers.files.MAX_DOCUMENT",
+    ],
+    "rows_in_a_batch": ["orm.queries._BATCH", "cli.rows.BATCH"],
+    "rows_on_a_page": ["cli.tables.PAGE"],
+    "passages_read": ["memory.sql.search.READ_UP_TO"],
+    "vectors_compared": ["memory.sql.similarity.EXACT_UP_TO"],
+}
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """``limits(heartbeat=0.02)``, until the test ends."""
+
+    def set_limits(**values):
+        for name, value in values.items():
+            for place in _WHERE[name]:
+                module, _, constant = f"sa_agent.{place}".rpartition(".")
+                monkeypatch.setattr(importlib.import_module(module), constant, value)
+
+    return set_limits
