@@ -4,12 +4,13 @@ import itertools
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import model
+from benchmarks.contenders import PACKAGES
 from benchmarks.database import Database
 from scripts import servers
 
@@ -28,13 +29,13 @@ class Lab:
     def model_url(self, delay: float = 0) -> str:
         return model.base_url(self._model_url, delay)
 
-    def describe(self, packages: Sequence[str]) -> str:
-        """The hardware and the versions that a part's figures hold for."""
+    def describe(self) -> str:
+        """The hardware and the versions that the figures hold for."""
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
         software = [
             f"Python {platform.python_version()}",
             f"PostgreSQL {self.server.value('SHOW server_version').split()[0]}",
-            *(f"{name} {version(name)}" for name in ("SQLAlchemy", *packages)),
+            *(f"{name} {version(name)}" for name in ("SQLAlchemy", *PACKAGES)),
         ]
         return (
             f"Measured on {os.cpu_count()} cores of {_processor()}, {memory:.0f} GiB, "

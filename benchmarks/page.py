@@ -1,8 +1,9 @@
 """Rewriting the figures and the plot of docs/benchmarks.md."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.report import Curves
+from benchmarks.report import Curves, Report
 from scripts import ROOT, SetupError
 
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -18,10 +19,17 @@ _COLOURS = {
 }
 
 
-def publish(part: str, figures: str, curves: Curves) -> None:
-    PAGE.write_text(with_figures(PAGE.read_text(encoding="utf-8"), part, figures), encoding="utf-8")
-    if curves:
-        plot(curves, PLOT)
+def names(machine: str) -> bool:
+    return machine in PAGE.read_text(encoding="utf-8")
+
+
+def publish(reports: Mapping[str, Report], machine: str) -> None:
+    text = with_figures(PAGE.read_text(encoding="utf-8"), "machine", machine)
+    for part, report in reports.items():
+        text = with_figures(text, part, report.markdown())
+        if report.curves:
+            plot(report.curves, PLOT)
+    PAGE.write_text(text, encoding="utf-8")
 
 
 def with_figures(page: str, part: str, figures: str) -> str:

@@ -25,8 +25,6 @@ class Table:
 @dataclass(frozen=True)
 class Report:
     blocks: Sequence[Table | str]
-    #: The distributions whose versions bear on the figures.
-    packages: Sequence[str] = ()
     curves: Curves = field(default_factory=dict)
 
     def markdown(self) -> str:
@@ -37,7 +35,3 @@ def figure(value: float) -> str:
     """Three significant digits, and never an exponent."""
     places = sum(abs(value) < limit for limit in (99.95, 9.995, 0.9995))
     return f"{value:,.{places}f}"
-
-
-def verdict(shown: str, *, met: bool) -> str:
-    return f"{shown} met" if met else f"{shown} **missed**"

@@ -68,7 +68,7 @@ def test_the_queries_run_and_their_plans_are_read(database):
     assert reading.rows == 2000
 
 
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("part", [*PARTS, "machine"])
 def test_a_part_rewrites_only_its_own_figures(part):
     published = page.PAGE.read_text(encoding="utf-8")
     once = page.with_figures(published, part, "first figures")

@@ -4,7 +4,9 @@ A page may assume an app: ``Base``, ``Ticket``, ``Session``, ``session`` and ``t
 that declares a model gets a new database with that model's tables and its row 1.
 """
 
+import importlib
 import re
+from operator import attrgetter
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -85,3 +87,16 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             slugs = (re.sub(r"[^\w -]", "", heading.lower()) for heading in headings)
             assert anchor in [slug.replace(" ", "-") for slug in slugs]
+
+
+def test_the_architecture_names_what_exists():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "sa_agent"
+    places = re.findall(r"`([\w.]+)` in `([\w/]+)\.py`", page)
+    assert len(places) > 15
+    for name, path in places:
+        attrgetter(name)(importlib.import_module(f"sa_agent.{path.replace('/', '.')}"))
+    for path in re.findall(r"`(\w+/[\w/]*\.py)`", page):
+        assert (package / path).exists() or (ROOT / path).exists(), path
+    for path in package.glob("[a-z]*"):
+        if path.is_dir() or path.suffix == ".py":
+            assert re.search(f"`{path.stem}/?`", page), path.name

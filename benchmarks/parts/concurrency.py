@@ -3,7 +3,6 @@
 import random
 from statistics import median
 
-from benchmarks import contenders
 from benchmarks.contenders import (
     COLUMN_ASYNC,
     FLOOR,
@@ -16,7 +15,7 @@ from benchmarks.contenders import (
 )
 from benchmarks.lab import Lab
 from benchmarks.referee import refereed
-from benchmarks.report import Report, Table, figure, verdict
+from benchmarks.report import Report, Table, figure
 from benchmarks.workload import POOL_SIZE, WINDOW
 
 ENTRANTS = (TABLE_ASYNC, COLUMN_ASYNC, SDK, SDK_KEPT, GRAPH_ASYNC, PRUNED_ASYNC, FLOOR)
@@ -47,18 +46,15 @@ def measure(lab: Lab) -> Report:
 
     def cells(entrant: Entrant) -> list[str]:
         own = times[entrant]
-        ratio = median(own) / median(times[SDK])
-        shown = f"{ratio:.2f}"
         return [
             entrant.name,
             f"{figure(median(own))} ({figure(min(own))} to {figure(max(own))})",
-            verdict(shown, met=ratio < 1) if entrant in contenders.OURS else shown,
+            f"{median(own) / median(times[SDK]):.2f}",
         ]
 
     table = Table(
-        f"{count} conversations, a {MODEL_SECONDS} s model, a pool of {POOL_SIZE}. The target is "
-        "to be ahead of the Agents SDK:",
+        f"{count} conversations, a {MODEL_SECONDS} s model, a pool of {POOL_SIZE}:",
         ["", f"seconds, median of {rounds} (range)", "/ Agents SDK's"],
         [cells(entrant) for entrant in ENTRANTS],
     )
-    return Report([table], contenders.PACKAGES)
+    return Report([table])

@@ -1,4 +1,4 @@
-"""What importing sa_agent costs the transactions of an app that use no agent."""
+"""What mapping an agent class costs the transactions of an app that use no agent."""
 
 import itertools
 import random
@@ -7,14 +7,13 @@ from statistics import median
 
 from benchmarks.app import ACTIONS, MODELS
 from benchmarks.lab import Lab
-from benchmarks.report import Report, Table, figure, verdict
+from benchmarks.report import Report, Table, figure
 from benchmarks.worker import workers
 
 DATABASES = ("PostgreSQL", "SQLite in memory")
 #: The control is also without sa_agent, so its distance from the first is the noise.
 GROUPS = ("without", "with", "control")
 BLOCK = 12
-LIMIT = 0.05
 
 
 def measure(lab: Lab) -> Report:
@@ -46,11 +45,10 @@ def measure(lab: Lab) -> Report:
             median(own / base for own, base in zip(medians[case, group], without, strict=True)) - 1
             for group in ("with", "control")
         )
-        shown = verdict(f"{slower:+.1%}", met=slower < LIMIT)
-        return [*case, figure(median(without) * 1e6), shown, f"{noise:+.1%}"]
+        return [*case, figure(median(without) * 1e6), f"{slower:+.1%}", f"{noise:+.1%}"]
 
     table = Table(
-        f"The target is under {LIMIT:.0%}:",
+        "The median transaction:",
         ["database", "model", "transaction", "without, µs", "with sa_agent", "control"],
         [cells(case) for case in cases],
     )

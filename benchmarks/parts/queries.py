@@ -13,12 +13,10 @@ from sqlalchemy.orm import Session
 from benchmarks import BrokenRun, archive, plans
 from benchmarks.archive import HISTORY, LONG_TICKET, NEEDLE, SPAN, Ticket
 from benchmarks.lab import Lab
-from benchmarks.report import Report, Table, figure, verdict
+from benchmarks.report import Report, Table, figure
 
 OWNER = 7
 SHORT_TICKET = 50
-#: A plan may read this many messages for each that the answer depends on.
-SLACK = 5
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,6 @@ def measure(lab: Lab) -> Report:
         if not 0 < database.value(case.results) <= found <= most:
             raise BrokenRun(f"{case.name} gave {found} results, and plain SQL {most}.")
         reading = plans.explain(engine, HISTORY, call)
-        plan = verdict(f"{reading.method},", met=reading.rows <= SLACK * needs)
         rows.append(
             [
                 case.name,
@@ -113,14 +110,14 @@ def measure(lab: Lab) -> Report:
                 f"{found:,}",
                 f"{reading.rows:,}",
                 f"{needs:,}",
-                plan,
+                reading.method,
             ]
         )
     engine.dispose()
     tickets, owners = database.run("SELECT count(*), count(DISTINCT customer_id) FROM tickets")[0]
     table = Table(
         f"{messages:,} messages over {SPAN.days} days, in {tickets:,} tickets of {owners:,} "
-        f"owners; `long` holds a tenth. A plan may read {SLACK} times the messages it needs:",
+        "owners; `long` holds a tenth:",
         ["", "ms", "results", "read", "needed", "plan"],
         rows,
     )

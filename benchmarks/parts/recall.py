@@ -16,14 +16,13 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from benchmarks import BrokenRun
 from benchmarks.lab import Lab
-from benchmarks.report import Report, Table, figure, verdict
+from benchmarks.report import Report, Table, figure
 from sa_agent import Recall, acts_as_agent
 
 ROWS_PER_OWNER, MESSAGES_PER_ROW = 4, 250
 PER_OWNER = ROWS_PER_OWNER * MESSAGES_PER_ROW
 WORDS = [f"word{rank}" for rank in range(1, 20_001)]
 ZIPF = list(accumulate(1 / (rank + 20) for rank in range(1, 20_001)))
-TARGET = 2.0
 ROUNDS = 60
 
 
@@ -115,8 +114,9 @@ def measure(lab: Lab) -> Report:
     rows = []
     for size, times in grow(lab):
         ratios = [times[name] / times["turn"] for name in ("words", "hybrid")]
-        judged = [verdict(figure(ratio), met=ratio <= TARGET) for ratio in ratios]
-        rows.append([f"{size:,}", *(figure(1000 * time) for time in times.values()), *judged])
+        rows.append(
+            [f"{size:,}", *(figure(1000 * time) for time in times.values()), *map(figure, ratios)]
+        )
     header = ["messages", "turn, ms", "words, ms", "hybrid, ms", "words / turn", "hybrid / turn"]
-    title = f"One owner's {PER_OWNER:,} messages. The target is at most {TARGET:g} plain turns:"
-    return Report([Table(title, header, rows)], ["pydantic-ai-slim"])
+    title = f"One owner's {PER_OWNER:,} messages, by the size of the whole table:"
+    return Report([Table(title, header, rows)])

@@ -2,12 +2,12 @@
 
 import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import median
 
-from benchmarks import contenders, footprint
+from benchmarks import footprint
 from benchmarks.contenders import (
     DELTA,
     FLOOR,
@@ -17,8 +17,6 @@ from benchmarks.contenders import (
     PRUNED_SYNC,
     SDK,
     SDK_KEPT,
-    TABLE_ASYNC,
-    TABLE_SYNC,
     Conversation,
     Entrant,
 )
@@ -26,7 +24,7 @@ from benchmarks.database import Database
 from benchmarks.footprint import Footprint
 from benchmarks.lab import Lab
 from benchmarks.referee import refereed
-from benchmarks.report import Report, Table, figure, verdict
+from benchmarks.report import Report, Table, figure
 from benchmarks.worker import Worker
 from scripts.commands import say
 
@@ -34,8 +32,7 @@ PEERS = (SDK, SDK_KEPT, GRAPH_SYNC, DELTA, PRUNED_SYNC, PRUNED_ASYNC)
 ENTRANTS = (*OURS, *PEERS, FLOOR)
 #: The turns that one contender takes in a row, and the time after which it takes no more.
 BLOCK, BLOCK_SECONDS = 5, 0.3
-#: The length at which the target against LangGraph's default is set.
-LONG = 1000
+COSTS_HEADING = "## What does a turn cost in the database, and in memory?"
 
 
 @dataclass(frozen=True)
@@ -45,8 +42,8 @@ class Sizes:
     real_turns: int
 
 
-FULL = Sizes((10, 100, LONG, 10_000), rounds=16, real_turns=200)
-QUICK = Sizes((10, LONG), rounds=3, real_turns=30)
+FULL = Sizes((10, 100, 1000, 10_000), rounds=16, real_turns=200)
+QUICK = Sizes((10, 1000), rounds=3, real_turns=30)
 
 
 @dataclass
@@ -119,14 +116,9 @@ def measure(lab: Lab) -> Report:
             results = dict(
                 zip(ENTRANTS, pool.map(_result, series.values(), footprints.values()), strict=True)
             )
-    blocks = [
-        _targets(results, sizes),
-        _times(results, sizes),
-        _costs(results, sizes),
-        _losses(results, sizes),
-    ]
+    blocks: list[Table | str] = [_times(results, sizes), COSTS_HEADING, _costs(results, sizes)]
     curves = {entrant.name: result.seconds for entrant, result in results.items()}
-    return Report(blocks, contenders.PACKAGES, curves)
+    return Report(blocks, curves)
 
 
 def _seed(own: Sequence[Series], database: Database) -> None:
@@ -148,37 +140,6 @@ def _result(own: Sequence[Series], used: Footprint) -> Result:
     *plain, with_tool = own
     memory = plain[0].peak_memory(), plain[-1].peak_memory()
     return Result({each.length: each.seconds for each in plain}, with_tool.seconds, memory, used)
-
-
-def _targets(results: dict[Entrant, Result], sizes: Sizes) -> Table:
-    first, last = sizes.lengths[0], sizes.lengths[-1]
-
-    def against(*peers: Entrant) -> Callable[[Result], float]:
-        return lambda ours: max(
-            seconds / results[peer].seconds[length]
-            for length, seconds in ours.seconds.items()
-            for peer in peers
-        )
-
-    targets: list[tuple[str, float, Callable[[Result], float]]] = [
-        (f"turn at {last:,} / at {first}", 1.2, lambda r: r.seconds[last] / r.seconds[first]),
-        (f"memory at {last:,} / at {first}", 1.2, lambda r: r.memory[1] / r.memory[0]),
-        ("turn / Agents SDK's, worst length", 1.0, against(SDK)),
-        (
-            f"turn / LangGraph default's, at {LONG:,}",
-            0.125,
-            lambda r: r.seconds[LONG] / results[GRAPH_SYNC].seconds[LONG],
-        ),
-        ("turn / faster pruned LangGraph's, worst length", 1.4, against(PRUNED_SYNC, PRUNED_ASYNC)),
-        ("SQL statements a turn", 6, lambda r: r.footprint.statements),
-        ("WAL a turn, kB", 4, lambda r: r.footprint.wal_bytes / 1000),
-        ("disk / raw text", 2.0, lambda r: r.footprint.disk_to_text),
-    ]
-    rows = []
-    for name, limit, read in targets:
-        values = [read(results[entrant]) for entrant in (TABLE_SYNC, TABLE_ASYNC)]
-        rows.append([name, str(limit), *(verdict(figure(v), met=v <= limit) for v in values)])
-    return Table('Targets, for `history="table"`:', ["", "at most", "sync", "async"], rows)
 
 
 def _times(results: dict[Entrant, Result], sizes: Sizes) -> Table:
@@ -208,29 +169,7 @@ def _costs(results: dict[Entrant, Result], sizes: Sizes) -> Table:
 
     memory = [f"MB at {length:,}" for length in (sizes.lengths[0], sizes.lengths[-1])]
     return Table(
-        f"A turn's work in the database, over {sizes.real_turns} real turns, and its peak memory:",
+        f"For each turn, over {sizes.real_turns} real ones:",
         ["", "statements (with BEGIN and its end)", "WAL, kB", "disk / text", *memory],
         [[entrant.name, *cells(result)] for entrant, result in results.items()],
-    )
-
-
-def _losses(results: dict[Entrant, Result], sizes: Sizes) -> Table:
-    first, last = sizes.lengths[0], sizes.lengths[-1]
-    measures: dict[str, Callable[[Result], float]] = {
-        f"turn at {first}": lambda r: r.seconds[first],
-        f"turn at {last:,}": lambda r: r.seconds[last],
-        "turn with a tool call": lambda r: r.tool_seconds,
-        "statements": lambda r: r.footprint.statements,
-        "WAL": lambda r: r.footprint.wal_bytes,
-        "disk": lambda r: r.footprint.disk_to_text,
-    }
-    rows = []
-    for name, read in measures.items():
-        values = {entrant: read(result) for entrant, result in results.items()}
-        best = min(PEERS, key=values.__getitem__)
-        rows.append([name, best.name, *(figure(values[ours] / values[best]) for ours in OURS)])
-    return Table(
-        "As a ratio to the best peer on each measure. Above 1, we lose:",
-        ["", "best peer", *(entrant.name.removeprefix("sa_agent ") for entrant in OURS)],
-        rows,
     )

@@ -28,7 +28,7 @@ def backend_of(agent: Any) -> Backend:
     """Where an agent row or an ``Agent`` keeps its conversation."""
     if not hasattr(type(agent), "__agent_backend__"):
         raise InputError(f"Expected an agent row or an Agent, not {type(agent).__name__}.")
-    backend: Backend = agent.__agent_backend__()
+    backend: Backend = type(agent).__agent_backend__(agent)
     return backend
 
 

@@ -114,7 +114,7 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
     added |= {
         config.accessor: Accessor(),
         ATTRIBUTE: binding,
-        "__agent_backend__": lambda row: RowBackend(row),
+        "__agent_backend__": RowBackend,
     }
     for name, value in added.items():
         type.__setattr__(cls, name, value)  # past the metaclass, which would map or refuse them

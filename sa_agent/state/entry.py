@@ -40,7 +40,7 @@ class Entry:
     metadata: dict[str, Any] = field(default_factory=dict)
     #: Finds this turn again: the digest of a caller's ``key=``, or the id of an approval.
     key: str | None = None
-    #: Pydantic AI's dump of the message, packed, less what the other fields hold. See `native`.
+    #: Pydantic AI's dump of the message, less what the other fields hold. See `model_messages`.
     body: dict[str, Any] = field(default_factory=dict)
     #: Binary content, apart from the body so that a reader of text need not load it.
     files: list[Any] = field(default_factory=list)

@@ -77,7 +77,7 @@ class TurnState:
     def start(self, call: ToolCall) -> None:
         self.document.turn = replace(self.turn, started=(*self.turn.started, call.id))
 
-    def idempotency_key(self, call: ToolCall, place: str) -> str:
+    def idempotency_key(self, call: ToolCall, address: str) -> str:
         """The same for every attempt at one effect, even when the model is asked again."""
         if request := self.request_for(call):
             return digest(request.approval.id)
@@ -90,7 +90,7 @@ class TurnState:
                 repeats += any(a.id == entry.tool_call_id and same_call(a, call) for a in asked)
         twins = [other.id for other in asked if same_call(other, call)]
         repeats += twins.index(call.id) if call.id in twins else 0
-        return digest(place, self.turn.key or self.turn.id, call.name, call.args, repeats)
+        return digest(address, self.turn.key or self.turn.id, call.name, call.args, repeats)
 
     def request_for(self, call: ToolCall) -> StoredApproval | None:
         return next((held for held in self.document.approvals if held.covers(call)), None)

@@ -51,7 +51,7 @@ class Store(Protocol):
 
 @runtime_checkable
 class QueryableStore(Store, Protocol):
-    """One that can also be read, from any thread, and be the home of a named ``Agent``."""
+    """One that can also be read, from any thread, and hold the state of a named ``Agent``."""
 
     def read(self, selection: Selection) -> Iterable[Record]:
         """At least the selected records, each once, in any order."""
