@@ -42,6 +42,21 @@ FIRST_CLASSES = {
     "mixin first": f"class Chat(AgentMixin, Base):{COLUMNS}",
     "mixin last": f"class Chat(Base, AgentMixin):{COLUMNS}",
     "config alone": f"class Chat(Base):{COLUMNS}    __agent__ = AgentConfig()",
+    "reflected later": """
+from sqlalchemy.ext.declarative import DeferredReflection
+class Chat(AgentMixin, DeferredReflection, Base):
+    __tablename__ = "chats"
+with engine.begin() as connection:
+    connection.exec_driver_sql("CREATE TABLE chats (id INTEGER PRIMARY KEY)")
+Chat.prepare(engine)
+Chat.__table__.drop(engine)
+""",
+    "by the app's listener": f"""
+from sqlalchemy import event
+def decorate(mapper, cls):
+    acts_as_agent(cls)
+event.listen(Mapper, "after_mapper_constructed", decorate)
+class Chat(Base):{COLUMNS}""",
     "mapped later": """
 @acts_as_agent
 class Chat: ...

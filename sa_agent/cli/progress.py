@@ -39,13 +39,18 @@ def counting(total: int | None, things: str = "rows") -> Iterator[Callable[[], N
     )
     task = bar.add_task(things, total=total)
 
+    def show() -> None:
+        bar.start()
+        bar.console.show_cursor()  # or a kill would leave it hidden
+
     def advance() -> None:
         bar.advance(task)
-        bar.start()
+        if not bar.live.is_started:
+            show()
 
     _bars.append(bar)
     try:
-        bar.start()
+        show()
         yield advance
     finally:
         bar.live.stop()

@@ -12,7 +12,6 @@ import os
 import shutil
 import signal
 import sys
-import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,8 +28,7 @@ from .errors import described
 
 
 def write(text: str) -> None:
-    if sys.stdout.isatty():
-        progress.clear()
+    progress.clear()
     print(spell_out(text), end="", flush=True)
 
 
@@ -39,11 +37,11 @@ def say(line: str = "") -> None:
 
 
 def heading(line: str) -> None:
+    progress.clear()
     line = one_line(line)
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         from rich.style import Style
 
-        progress.clear()
         line = Style(bold=True).render(line)
     print(line, flush=True)
 
@@ -75,7 +73,11 @@ def width() -> int | None:
 
 
 def wrapped(line: str, columns: int) -> list[str]:
-    return textwrap.wrap(line, max(columns, 20), break_on_hyphens=False) or [""]
+    from rich.console import Console
+    from rich.text import Text
+
+    lines = Text(line).wrap(Console(), max(columns, 20), overflow="fold")
+    return [each.plain.rstrip() for each in lines]
 
 
 def one_line(text: str) -> str:

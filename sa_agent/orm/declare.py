@@ -1,7 +1,7 @@
 """``@acts_as_agent`` and ``AgentMixin``: two spellings of one thing.
 
 Both leave an ``AgentConfig`` in ``__agent__``. When the class is mapped, or at once if it
-already is, `_install` adds the columns, the listeners and the five names.
+already is, `_install` adds the columns, the listeners, ``agent`` and the methods of `AskMixin`.
 """
 
 from __future__ import annotations
@@ -51,12 +51,6 @@ class AgentMixin(AskMixin):
     if TYPE_CHECKING:
         agent: ClassVar[Accessor]
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        _watch_mappers()
-        super().__init_subclass__(**options)
-        if ATTRIBUTE not in vars(cls):  # a base that comes before us has mapped it already
-            _install_if_mapped(cls)
-
 
 @overload
 def acts_as_agent(cls: C, /) -> C: ...
@@ -72,30 +66,31 @@ def acts_as_agent(cls: Any = None, /, **options: Any) -> Any:
         own = vars(cls).get("__agent__")
         merged = AgentConfig(**{**(given_options(own) if own else {}), **given_options(config)})
         type.__setattr__(cls, "__agent__", merged)
-        _install_if_mapped(cls)
+        mapper: object = sqlalchemy.inspect(cls, raiseerr=False)
+        if isinstance(mapper, Mapper) and mapper.class_ is cls:
+            _install(mapper, cls)
         return cls
 
     return decorate if cls is None else decorate(cls)
 
 
+@event.listens_for(AgentMixin, "instrument_class", propagate=True)
+def _install_when_built(mapper: Mapper[Any], cls: type) -> None:
+    event.listen(mapper, "after_mapper_constructed", _install)
+
+
 @cache
-def _watch_mappers() -> None:
-    """From the first sign of an agent on, so that importing this package changes nothing."""
-    event.listen(Mapper, "after_mapper_constructed", _install_if_agent)
+def _watch_other_classes() -> None:
+    """Only from the first `AgentConfig` on, so that importing this package changes nothing."""
+
+    @event.listens_for(Mapper, "instrument_class")
+    def install_if_configured(mapper: Mapper[Any], cls: type) -> None:
+        configured = isinstance(getattr(cls, "__agent__", None), AgentConfig)
+        if configured and not issubclass(cls, AgentMixin):
+            _install_when_built(mapper, cls)
 
 
-on_new_config.append(_watch_mappers)
-
-
-def _install_if_mapped(cls: type) -> None:
-    mapper: object = sqlalchemy.inspect(cls, raiseerr=False)
-    if isinstance(mapper, Mapper) and mapper.class_ is cls:
-        _install(mapper, cls)
-
-
-def _install_if_agent(mapper: Mapper[Any], cls: type) -> None:
-    if issubclass(cls, AgentMixin) or isinstance(getattr(cls, "__agent__", None), AgentConfig):
-        _install(mapper, cls)
+on_new_config.append(_watch_other_classes)
 
 
 def _install(mapper: Mapper[Any], cls: type) -> None:

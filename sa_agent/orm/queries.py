@@ -271,6 +271,7 @@ def erase_shared(
     def wait() -> dict[str, str]:
         return {name: why for each in erasing for name, why in problems(each).items()}
 
+    failure = None
     try:
         with transactions.run():
             connection = transactions.connection()
@@ -279,5 +280,7 @@ def erase_shared(
                 transactions.wrote = True
             on_transaction_end(session, committed=partial(in_stores, binding.tenant(connection)))
     except TryAgain as again:
-        raise again.error or again from None
+        failure = again.error
+    if failure is not None:  # outside the handler, so that it is raised as it was
+        raise failure
     return await_only(asyncio.to_thread(wait)) if transactions.bind.dialect.is_async else wait()

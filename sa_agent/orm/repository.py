@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -233,7 +233,7 @@ class RowRepository:
             self._statements.peek,
             binding.claim,
             binding.locking_claim,
-            self._statements.take,
+            self._statements.touch,
             transactions.joined,
             transactions.has_run_writes,
             lambda: any(other.holding and other.address == self.address for other in siblings),
@@ -259,16 +259,19 @@ class RowRepository:
 
     # Writing.
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        """One that may move the lease."""
-        transactions, (fence, holding) = self._transactions, (self._fence, self.holding)
-        try:
-            with transactions.run():
-                yield
-        except BaseException:
+    def _transaction(self) -> ExitStack:
+        """``Transactions.run``, for a block that may move the lease."""
+        with ExitStack() as stack:
+            stack.push(partial(self._follow_lease, self._fence, self.holding))
+            stack.enter_context(self._transactions.run())
+            return stack.pop_all()
+
+    def _follow_lease(self, fence: _Fence, holding: bool, failure: object, *_: object) -> None:
+        """A transaction has ended. ``fence`` and ``holding`` are from before it."""
+        transactions = self._transactions
+        if failure is not None:
             self._fence, self.holding = fence, holding
-            raise
+            return
         if self._lease_committed and transactions.joined:
             on_transaction_end(transactions.session, undone=partial(self._free, fence))
         self._lease_committed = self.holding and not transactions.joined
@@ -288,6 +291,7 @@ class RowRepository:
             transactions.session.flush()
         connection, key = transactions.connection(), transactions.key
         changes, entries = document.take_changes(), document.messages
+        # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
         rows = [history.to_row(key, entry) for entry in entries] if history else []
         if history:
@@ -296,10 +300,10 @@ class RowRepository:
         text = to_text(stored, self.label)
         self._check_size([[text], *(row.values() for row in rows)])
 
-        both = self._statements.save_with_message if len(rows) == 1 and not spans else None
-        if both is not None and transactions.dialect.inserts_from_update:
+        with_message = self._statements.save_with_message if len(rows) == 1 and not spans else None
+        if with_message is not None and transactions.dialect.inserts_from_update:
             message = {f"m_{name}": value for name, value in rows[0].items()}
-            self._update(both, {"new_data": text, **message}, hold=hold)
+            self._update(with_message, {"new_data": text, **message}, hold=hold)
         else:
             self._update(self._statements.save, {"new_data": text}, hold=hold)
             if history:
@@ -317,10 +321,10 @@ class RowRepository:
         self._send(changes, document.last_turn)
 
     def _move_lease(self, *, hold: bool) -> None:
-        self._update(self._statements.move_lease, {}, hold=hold, step=0)
+        self._update(self._statements.move_lease, {}, hold=hold, revisions=0)
 
     def _update(
-        self, statement: Executable, values: dict[str, Any], *, hold: bool, step: int = 1
+        self, statement: Executable, values: dict[str, Any], *, hold: bool, revisions: int = 1
     ) -> None:
         """The fenced UPDATE, which takes effect only if the row is still ours."""
         connection, key, had = self._transactions.connection(), self._transactions.key, self._fence
@@ -330,7 +334,7 @@ class RowRepository:
         # cancel() negates the revision, and that is no reason to stop saving.
         for revision in dict.fromkeys((had.revision, -abs(had.revision))):
             cancelled = hold and revision < 0 and self.holding
-            new = (abs(revision) + step) * (-1 if cancelled else 1)
+            new = (abs(revision) + revisions) * (-1 if cancelled else 1)
             fence = {"had_revision": revision, "had_lease": had.lease}
             moved = {"new_revision": new, "new_lease": lease}
             if connection.execute(statement, key | fence | moved | values).rowcount:

@@ -60,12 +60,12 @@ class Statements:
         # Only a real change should move the app's updated_at.
         self.on_update = [c for c in table.c if c.onupdate is not None]
         pinned: dict[Any, Any] = {column: column for column in self.on_update}
-        self.take = update(table).where(this_row, free).values({lease: null(), **pinned})
+        self.touch = update(table).where(this_row, free).values({lease: null(), **pinned})
         self.request_cancel = (
             update(table).where(this_row, ~free).values({revision: -func.abs(revision), **pinned})
         )
 
-        # The expiry is part of the fence, since a new row can have a deleted one's key and count.
+        # The fence has the lease too, since a new row can have a deleted one's key and revision.
         fenced = update(table).where(
             this_row,
             func.coalesce(revision, 0) == bindparam("had_revision", type_=BigInteger),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection, Engine, Select, event, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -71,33 +71,49 @@ class Transactions:
             connection.execution_options(schema_translate_map=self._translation)
         return connection
 
-    @contextmanager
-    def run(self, *, write: bool = True) -> Iterator[None]:
-        """All of the block or none of it. Raises `TryAgain` if it was undone and may yet pass."""
-        session = self.session
+    def run(self, *, write: bool = True) -> Self:
+        """For ``with``: all of the block or none. Raises `TryAgain` if it may pass another time.
+
+        This is no ``@contextmanager``, which cannot pass on an app's frozen exception.
+        """
         self.wrote, self._writing = False, write
+        return self
+
+    def __enter__(self) -> None:
+        session = self.session
         self.joined = True  # until known otherwise, an error is not ours to undo
         try:
-            self.joined = self._joins() if write else session.in_transaction()
+            self.joined = self._joins() if self._writing else session.in_transaction()
             if not (session.in_transaction() or session.autobegin):
                 session.begin()
             if self._row is not None and not self.key:
                 self.locate()
-            yield
-            if not self.joined:
-                callers_work.commit_without_expiring(session)
-            elif self.wrote:
-                on_transaction_end(session, lost=f"What {self.label} just did")
         except BaseException as error:
-            if not self.joined:
-                self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
-            if isinstance(error, RowMissing | ObjectDeletedError):
-                raise StateError(f"{self.label} is no longer in the database.") from None
-            if isinstance(error, DBAPIError) and self._binding.schema.is_missing_in(error):
-                raise ConfigError(self._binding.migration_advice) from error
-            if isinstance(error, Exception) and self._can_retry(error):
-                raise TryAgain(error, rival=self.is_contention(error)) from error
+            self._fail(error)
             raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._fail(error)
+        elif not self.joined:
+            try:
+                callers_work.commit_without_expiring(self.session)
+            except BaseException as failure:
+                self._fail(failure)
+                raise
+        elif self.wrote:
+            on_transaction_end(self.session, lost=f"What {self.label} just did")
+
+    def _fail(self, error: BaseException) -> None:
+        """Undo what is ours to undo, and raise a better error if there is one."""
+        if not self.joined:
+            self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
+        if isinstance(error, RowMissing | ObjectDeletedError):
+            raise StateError(f"{self.label} is no longer in the database.") from None
+        if isinstance(error, DBAPIError) and self._binding.schema.is_missing_in(error):
+            raise ConfigError(self._binding.migration_advice) from error
+        if isinstance(error, Exception) and self._can_retry(error):
+            raise TryAgain(error, rival=self.is_contention(error)) from error
 
     def locate(self) -> None:
         state = inspect(self._row)

@@ -104,13 +104,20 @@ def provider(given: Any, place: str) -> tuple[str, Store, dict[str, Any]]:
     if isinstance(given, Store):
         given = {"store": given}
     if not isinstance(given, Mapping):
-        raise ConfigError(f'{place} must be a store, or settings such as {{"type": "memory"}}.')
+        raise ConfigError(
+            f"{place} must be a store, with write() and erase(), or settings such as "
+            '{"type": "memory"}.'
+        )
     options = dict(given)
     rules = checked(Rules, {key: options.pop(key) for key in _ANYWHERE if key in options}, place)
     name = options.pop("name", None)
     if isinstance(store := options.get("store"), Store) and len(options) == 1:
         return str(name or type(store).__name__), store, rules
-    kind = str(options.pop("type", "")).lower()
+    if "store" in options:
+        raise ConfigError(f"{place}.store needs write() and erase(), and takes no settings.")
+    if "type" not in options:
+        raise ConfigError(f"{place} needs a type: one of {', '.join(_TYPES)}.")
+    kind = str(options.pop("type")).lower()
     if kind not in _TYPES:
         raise ConfigError(f"{place}.type must be one of {', '.join(_TYPES)}, not {kind!r}.")
     cls = getattr(importlib.import_module(f".{kind}", __package__), _TYPES[kind])
@@ -118,7 +125,7 @@ def provider(given: Any, place: str) -> tuple[str, Store, dict[str, Any]]:
     try:
         return str(name or kind), cls(**arguments), rules
     except ConfigError as error:
-        raise ConfigError(f"{place} ({kind}) {error}.") from error.__cause__
+        raise ConfigError(f"{place} ({kind}) {str(error).rstrip('.')}.") from error.__cause__
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -50,19 +50,20 @@ class AgentLoop:
         self.in_request = False
 
     @property
-    def _late(self) -> str | None:
+    def _late_approval(self) -> str | None:
+        """The id of one that was decided after its own turn had closed, if this turn brings it."""
         return self._lease.state.turn.approval
 
     async def to_end(self, history: list[ModelMessage]) -> Any:
         """Continue the open turn after ``history``. Returns its output, or the calls that wait."""
-        if self._late:
+        if self._late_approval:
             calls = [
                 ToolCallPart(c.name, c.args, c.id) for c in self._lease.state.open_calls().values()
             ]
             # Pydantic AI runs a tool only for a response, so it gets one that is never stored.
             prompt = ModelRequest.user_text_prompt("Go on.")
             await self._drive([prompt, ModelResponse(calls)], only_tools=True)
-            if self._late:
+            if self._late_approval:
                 raise ConfigError(f"A tool of {self._lease.label} deferred an approved call.")
         state = self._lease.state
         entries = state.entries
@@ -145,7 +146,7 @@ class AgentLoop:
         return self._record_response(clean_response(cut), metadata={"interrupted": True})
 
     async def _record_request(self, request: ModelRequest) -> None:
-        late = self._late
+        late = self._late_approval
         if late or any(self._is_new(part) for part in request.parts):
             await self._lease.save(lambda draft: self._record_parts(request.parts, draft))
             await self._reporter.catch_up(self._lease.state.entries)

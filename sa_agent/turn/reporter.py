@@ -1,4 +1,4 @@
-"""Telling the app about a turn as it goes: stream events, the text sink and the log tracer."""
+"""Telling the app about a turn as it goes: stream events, ``stream=`` and the log tracer."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..state.entry import Entry
 
 
 class Reporter:
-    def __init__(self, bridge: Bridge, *, sink: Any, events: bool) -> None:
+    def __init__(self, bridge: Bridge, *, stream: Any, events: bool) -> None:
         self._bridge = bridge
-        self._sink = sink
+        self._stream = stream
         self._events = events
         self._logger: logging.Logger | logging.LoggerAdapter[Any] | None = None
         self._label = ""
@@ -24,7 +24,7 @@ class Reporter:
 
     @property
     def wants_text(self) -> bool:
-        return self._events or bool(self._sink)
+        return self._events or bool(self._stream)
 
     def begin(
         self, label: str, logger: logging.Logger | logging.LoggerAdapter[Any] | None, seq: int
@@ -41,18 +41,18 @@ class Reporter:
             await self._bridge.emit(event)
 
     async def text(self, event: TextEvent) -> None:
-        if self._sink:
+        if self._stream:
             written = await self._bridge.call(lambda: self._write(event.text))
             if inspect.isawaitable(written):
                 await written
         await self.emit(event)
 
     def _write(self, text: str) -> Any:
-        if not hasattr(self._sink, "write"):
-            return self._sink(text)
-        written = self._sink.write(text)
-        if hasattr(self._sink, "flush") and not inspect.isawaitable(written):
-            self._sink.flush()
+        if not hasattr(self._stream, "write"):
+            return self._stream(text)
+        written = self._stream.write(text)
+        if hasattr(self._stream, "flush") and not inspect.isawaitable(written):
+            self._stream.flush()
         return written
 
     async def catch_up(self, entries: Sequence[Entry]) -> None:

@@ -137,14 +137,14 @@ class RunningTool:
         try:
             return await self._run(handler)
         except ToolError:  # answered, or resume() would only raise it again
-            await self._answer(answer(self.call, self._failed, "failed"))
+            await self._save_result(answer(self.call, self._failed, "failed"))
             raise
 
     @property
     def _failed(self) -> str:
         return FAILED if self.is_method else FAILED_PLAIN
 
-    async def _answer(self, entry: Entry) -> None:
+    async def _save_result(self, entry: Entry) -> None:
         if self.saved is None:
             await self.tool_calls.save(lambda draft: draft.settle(self.call, entry))
 
@@ -166,7 +166,7 @@ class RunningTool:
         if self.fatal is not None:
             raise self.fatal
         if (saved := self.saved) is None:
-            await self._answer(self._entry(result))
+            await self._save_result(self._entry(result))
         elif result is not self.returned and saved.role == "tool":  # a capability changed it
             new = self._entry(result)
             changed = replace(saved, text=new.text, body=new.body, files=new.files)
@@ -184,7 +184,7 @@ class RunningTool:
             log.error("The tool %s of %s failed.", self.call.name, label, exc_info=error)
             entry = answer(self.call, self._failed, "failed")
             told = ToolFailed(entry.text)
-        await self._answer(entry)
+        await self._save_result(entry)
         return told
 
     async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any:

@@ -41,7 +41,7 @@ from . import summaries, window
 from .loop import AgentLoop
 from .reporter import Reporter
 from .setup import Setup, set_up
-from .start import Start
+from .start import Outcome, Start
 
 
 class Turn:
@@ -57,15 +57,15 @@ class Turn:
         self._options = options
         self._event_loop = asyncio.get_running_loop()
         self._schema = options.get("schema", lease.spec.config.schema)
-        sink = options.get("stream", lease.spec.config.stream)
-        self._reporter = Reporter(lease.bridge, sink=sink, events=events)
-        self._loop: AgentLoop | None = None
+        stream = options.get("stream", lease.spec.config.stream)
+        self._reporter = Reporter(lease.bridge, stream=stream, events=events)
+        self._agent_loop: AgentLoop | None = None
 
     async def take(self, start: Start) -> Reply[Any] | None:
         lease, began = self._lease, time.monotonic()
         try:
             outcome = await lease.claim(partial(self._begin, start))
-            if outcome is True:
+            if outcome is True:  # there is a turn to run
                 outcome = await lease.keep_alive(self._answer())
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
                 await self._embed()
@@ -101,8 +101,11 @@ class Turn:
         await self._embed()
         return lease.state.document.summary
 
-    def _begin(self, start: Start, state: TurnState) -> tuple[Reply[Any] | bool, bool]:
-        """All that can be checked before the prompt is saved happens here."""
+    def _begin(self, start: Start, state: TurnState) -> tuple[Outcome, bool]:
+        """The claim's change: gives the `start.Outcome`, and whether to take the lease.
+
+        All that can be checked before the prompt is saved happens here.
+        """
         repository, spec, document = self._lease.repository, self._spec, state.document
         outcome = start(repository, state, self._schema)
         if outcome is not True:
@@ -142,7 +145,7 @@ class Turn:
         lease = self._lease
         await self._compact_if_due()
         recalled = await self._recalled()
-        loop = self._loop = AgentLoop(lease, self._setup, self._reporter)
+        loop = self._agent_loop = AgentLoop(lease, self._setup, self._reporter)
         try:
             output = await loop.to_end([*self._history, *recalled])
         except ModelContextWindowExceededError:
@@ -188,9 +191,8 @@ class Turn:
     def _pause(self, state: TurnState, requests: DeferredToolRequests) -> Reply[Any]:
         if requests.calls:
             raise ConfigError(
-                f"The tool {requests.calls[0].tool_name} of {self._lease.label} "
-                "deferred its result, which sa_agent does not support. Use confirm= to pause a "
-                "turn."
+                f"The tool {requests.calls[0].tool_name} of {self._lease.label} deferred its "
+                "result, which sa_agent does not support. Use confirm= to pause a turn."
             )
         waiting = {part.tool_call_id for part in requests.approvals}
         for call in state.unanswered():
@@ -217,7 +219,7 @@ class Turn:
 
     async def _stop(self, error: BaseException) -> None:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
-        lease, loop = self._lease, self._loop
+        lease, loop = self._lease, self._agent_loop
         if not lease.repository.holding or loop is None or isinstance(error, LeaseLost):
             await lease.release(TurnState.close if isinstance(error, Cancelled) else None)
             return

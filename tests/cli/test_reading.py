@@ -194,6 +194,13 @@ def test_nothing_is_wider_than_the_terminal(one_desk, terminal):
     assert outputs[2].count("word") == 40
 
 
+def test_wide_letters_are_wrapped_by_their_width(one_desk, terminal):
+    one_desk.say(3, "語" * 60)
+    terminal(sys.stdout)
+    lines = one_desk("show 3 --role user --limit 1").splitlines()
+    assert [line for line in lines if "語" in line] == ["    " + "語" * n for n in (28, 28, 4)]
+
+
 def test_composite_keys_and_the_url_in_alembic_ini(shell):
     shell.edit(shell.models, "from sqlalchemy import ForeignKey", "from uuid import UUID")
     key = "tenant: Mapped[str] = mapped_column(primary_key=True)\n    id: Mapped[UUID]"

@@ -7,7 +7,7 @@ from sqlalchemy import make_url
 from tests.migrations.project import Database
 from tests.support.apps import new_database
 
-ERASE_LINE = "\x1b[2K"
+ERASE_LINE, SHOW_CURSOR = "\x1b[2K", "\x1b[?25h"
 REINDEX = "sa-agent reindex app.models:Ticket"
 WRITE = "sa-agent migration app.models:Ticket"
 RECALL = 'history="table", recall=Recall(embed, dimensions=2)'
@@ -107,6 +107,7 @@ def test_a_terminal_gets_a_progress_bar(shell, database, terminal):
     _, _, err = shell.run(REINDEX)
     assert f"\r{ERASE_LINE}{'━' * 30} 3/3 rows" in err
     assert err.endswith(ERASE_LINE)
+    assert err.index(SHOW_CURSOR) < err.index("3/3")
 
 
 def test_mistakes(shell):

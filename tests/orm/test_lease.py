@@ -132,6 +132,25 @@ def test_a_long_model_call_keeps_its_lease(sync_app):
     assert sync_app.texts() == ["holder", "slow"]
 
 
+def test_a_lease_is_renewed_before_half_of_it_has_passed(sync_app):
+    """Both timers are on one event loop, which keeps their order however slow it is."""
+    app, updates = sync_app, []
+
+    async def slow(request):
+        await asyncio.sleep(0.3)
+        return "slow"
+
+    ticket = app.ticket(slow, lease=0.6)
+
+    @event.listens_for(app.engine, "after_cursor_execute")
+    def note(connection, cursor, statement, *_):
+        if "UPDATE tickets SET" in statement and "data_revision" in statement:
+            updates.append("save" if "SET data=" in statement else "renewal")
+
+    ticket.ask("holder")
+    assert [kind for kind, _ in itertools.groupby(updates)] == ["save", "renewal", "save"]
+
+
 def test_a_long_tool_keeps_its_lease(sync_app):
     app, started, refused = sync_app, threading.Event(), threading.Event()
 

@@ -1,5 +1,7 @@
 """Rule 1: a turn commits itself, unless the transaction is the caller's."""
 
+from dataclasses import dataclass
+
 import pytest
 from sqlalchemy import create_engine, event, func, insert, select, text, update
 from sqlalchemy.orm import Session, object_session
@@ -200,3 +202,16 @@ def test_a_new_row_that_is_rolled_back_can_be_added_again(app):
         session.add(new)
         session.commit()
     assert app.texts(2) == ["in memory", "ok"]
+
+
+def test_the_apps_own_error_passes_through_a_transaction_unchanged(app):
+    @dataclass(frozen=True)
+    class OverQuota(Exception):
+        limit: int
+
+    def instructions(row):
+        raise OverQuota(5)
+
+    with pytest.raises(OverQuota):
+        app.ticket(instructions=instructions).ask("hi")
+    assert app.texts() == []

@@ -57,6 +57,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
             r"\[0\]\.pool_size.*integer",
         ),
         ("a.yaml", "storage: {providers: [{type: memory}, {type: mongo}]}", r"\[1\]\.type must be"),
+        ("a.yaml", "storage: {providers: [{path: a.json}]}", r"\[0\] needs a type"),
+        ("a.yaml", "storage: {providers: [{store: mine}]}", r"\[0\]\.store needs write"),
+        ("a.yaml", "storage: {providers: [{type: file, pth: a}]}", "Did you mean 'path'"),
+        ("a.yaml", "storage: {providers: [{type: sql, pool_size: '5'}]}", "valid integer"),
         ("a.yaml", "storage: {providers: [{type: file}]}", r"\[0\] needs path"),
         (
             "a.yaml",
@@ -91,7 +95,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("a.toml", "[storage", "Expected"),
         ("a.ini", "", "must end in"),
     ],
-    ids=range(24),
+    ids=range(28),
 )
 def test_a_mistake_names_its_file_and_its_place_and_no_secret(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)

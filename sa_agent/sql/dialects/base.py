@@ -44,8 +44,8 @@ class LockAttempt:
     #: The claim's SELECT, and the same with a lock on the row if its lease is free.
     plain: Select[Any]
     locking: Select[Any]
-    #: An UPDATE of the row, if its lease is free, that changes nothing of value.
-    take: Update
+    #: An UPDATE of the row, if its lease is free, for a database that locks only on a write.
+    touch: Update
     joined: bool
     has_written: Callable[[], bool]
     #: Whether the holder is a turn on this same session, which our transaction cannot block.

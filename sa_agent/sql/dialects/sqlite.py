@@ -53,7 +53,7 @@ class SQLite(DialectSupport):
         timeout = int(connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one())
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {min(timeout, self._PATIENCE_MS)}")
         try:
-            taken = connection.execute(attempt.take, attempt.key).rowcount > 0
+            taken = connection.execute(attempt.touch, attempt.key).rowcount > 0
         except DBAPIError as error:
             if writing or not self.is_contention(error.orig):
                 raise
