@@ -230,6 +230,7 @@ class RowRepository:
         attempt = LockAttempt(
             connection,
             transactions.key,
+            self.address.name,
             self._statements.peek,
             binding.claim,
             binding.locking_claim,

@@ -187,6 +187,30 @@ def test_a_joined_waiter_that_wrote_the_row_is_told_at_once(sync_app):
     assert app.texts() == ["holder", "slow"]
 
 
+@pytest.mark.parametrize("kind", ["pymysql-column", "pymysql-table"])
+def test_no_turn_slips_in_between_a_joined_waiters_look_and_its_lock(make_app, kind):
+    """InnoDB would keep that lock, so the waiter could only give up."""
+    app, outcomes = make_app(kind), []
+    ticket = app.ticket()
+    own = object_session(ticket).connection()
+
+    def rival():
+        with app.fresh() as other, pytest.raises(Busy):
+            other.ask("rival", wait=0)
+
+    @event.listens_for(own, "before_cursor_execute")
+    def just_before_the_lock(connection, cursor, statement, *_):
+        if "SKIP LOCKED" in statement:
+            with ThreadPoolExecutor() as pool:
+                outcomes.append(pool.submit(rival).exception())
+
+    ticket.ask("waiter", commit=False, wait=0)
+    object_session(ticket).commit()
+    assert outcomes == [None]
+    assert app.load().ask("next", wait=0) == "ok"
+    assert app.texts()[::2] == ["waiter", "next"]
+
+
 def test_the_app_may_update_the_row_and_add_children_during_a_turn(sync_app):
     app = sync_app
     app.ticket()

@@ -39,6 +39,8 @@ class LockAttempt:
 
     connection: Connection
     key: Key
+    #: The same for this row in every process.
+    name: str
     #: Selects only the ``revision``, and whether the lease is ``free``.
     peek: Select[Any]
     #: The claim's SELECT, and the same with a lock on the row if its lease is free.

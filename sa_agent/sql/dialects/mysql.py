@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, text
+from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, func, select, text
 from sqlalchemy.dialects import mysql
+from sqlalchemy.exc import NotSupportedError
 
+from ...state.encoding import digest
 from .base import (
     DialectSupport,
     LockAttempt,
@@ -36,7 +38,9 @@ class MySQL(DialectSupport):
     )
     reads_lag_locks = True
 
-    _STUCK_SECONDS = 0.5
+    #: How long a lock must stay to be taken for our own: if we know of a write of ours, and if
+    #: it could only be one that went around SQLAlchemy.
+    _STUCK_SECONDS, _STUCK_SECONDS_UNSEEN = 0.5, 5
 
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
@@ -46,8 +50,10 @@ class MySQL(DialectSupport):
         self._had_written: bool | None = None
 
     def lock(self, attempt: LockAttempt) -> Row[Any] | None:
+        gate = f"sa_agent {digest(attempt.connection.engine.url.database, attempt.name)}"
         if not attempt.joined:
-            row = attempt.connection.execute(attempt.locking, attempt.key).first()
+            unless_awaited = attempt.locking.where(func.is_free_lock(gate) == 1)
+            row = attempt.connection.execute(unless_awaited, attempt.key).first()
             if row is None:
                 is_free(attempt)
             return row
@@ -58,7 +64,7 @@ class MySQL(DialectSupport):
         if self._had_written is None:
             self._had_written = attempt.has_written()
         locking = attempt.plain.with_for_update(skip_locked=True)
-        with _another_connection(attempt.connection) as outside:
+        with _another_connection(attempt.connection) as outside, _closed(gate, outside):
             seen = outside.execute(attempt.peek, attempt.key).first()
             if seen is not None and not self._worth_locking(attempt, outside, seen):
                 return None
@@ -80,7 +86,8 @@ class MySQL(DialectSupport):
         # lock of our own the revision cannot move.
         if self._locked is None or self._locked[0] != seen.revision:
             self._locked = seen.revision, time.monotonic()
-        stays = time.monotonic() - self._locked[1] > self._STUCK_SECONDS
+        patience = self._STUCK_SECONDS if self._had_written else self._STUCK_SECONDS_UNSEEN
+        stays = time.monotonic() - self._locked[1] > patience
         return stays or bool(seen.free and self._had_written)
 
     def is_contention(self, error: Any) -> bool:
@@ -103,6 +110,17 @@ class MySQL(DialectSupport):
         if has_written():  # InnoDB indexes text only at the commit
             return self.holds_any(passages, terms)
         return passages.c.terms.match(" ".join(terms))
+
+
+@contextmanager
+def _closed(gate: str, outside: Connection) -> Iterator[None]:
+    """A named lock that stops new claims, so that none commits between our look and our lock."""
+    held = False
+    with suppress(NotSupportedError):  # as on a Galera cluster
+        held = bool(outside.scalar(select(func.get_lock(gate, 1))))
+    yield
+    if held:  # after an error, closing the connection does this
+        outside.execute(select(func.release_lock(gate)))
 
 
 @contextmanager
