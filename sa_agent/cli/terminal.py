@@ -72,12 +72,12 @@ def width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
-def wrapped(line: str, columns: int) -> list[str]:
+def wrapped(text: str, columns: int) -> str:
     from rich.console import Console
     from rich.text import Text
 
-    lines = Text(line).wrap(Console(), max(columns, 20), overflow="fold")
-    return [each.plain.rstrip() for each in lines]
+    lines = Text(text).wrap(Console(), max(columns, 20), overflow="fold")
+    return "\n".join(line.plain.rstrip() for line in lines)
 
 
 def one_line(text: str) -> str:

@@ -27,8 +27,7 @@ def show(messages: Iterable[Message]) -> None:
 def say(text: str) -> None:
     text = spell_out(text.rstrip("\r\n"))
     if width := terminal.width():
-        lines = (terminal.wrapped(line, width - len(_MARGIN)) for line in text.split("\n"))
-        text = "\n".join(map("\n".join, lines))
+        text = terminal.wrapped(text, width - len(_MARGIN))
     terminal.say(_MARGIN + _indented(text))
 
 

@@ -30,6 +30,7 @@ from sqlalchemy.types import UserDefinedType
 from ..errors import InputError
 from ..formats import open_column
 from ..sql.dialects import required_support
+from ..sql.dialects.mysql import statement_size
 from ..sql.history import HistoryTable, to_entry
 from ..sql.tables import Key, by_key, key_parameters
 from ..state.document import Document, reading, to_text
@@ -131,13 +132,12 @@ class Conversations:
 
     def _write(self, key: Key, document: Document) -> None:
         text = to_text(document.dump(), self.label(key))
-        if self._limit is not None:  # MySQL drops the connection on a statement that is too long
-            size = len(text.encode()) + sum(map(text.count, "\"'\\")) + 4096
-            if size > self._limit:
-                raise InputError(
-                    f"The state of {self.label(key)} takes {size:,} bytes, and the server's "
-                    f"max_allowed_packet is {self._limit:,}. Raise that, or prune() it."
-                )
+        # MySQL drops the connection on a statement that is too long.
+        if self._limit is not None and (size := statement_size([text])) > self._limit:
+            raise InputError(
+                f"The state of {self.label(key)} takes {size:,} bytes, and the server's "
+                f"max_allowed_packet is {self._limit:,}. Raise that, or prune() it."
+            )
         # A turn in progress can then save nothing, so there is no use in waiting out its lease.
         fence = {
             self._revision: func.abs(func.coalesce(self._revision, 0)) + 1,

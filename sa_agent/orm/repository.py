@@ -26,6 +26,7 @@ from ..memory.sql.facts import OwnersFacts
 from ..memory.sql.owner import Owner
 from ..memory.sql.search import RowIndex
 from ..sql.dialects.base import LockAttempt, RowMissing, WouldBlockHolder
+from ..sql.dialects.mysql import statement_size
 from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
@@ -200,10 +201,9 @@ class RowRepository:
     # Reading and claiming.
 
     def _read(self) -> Document:
-        connection = self._transactions.connection()
-        if (
-            found := connection.execute(self._statements.load, self._transactions.key).first()
-        ) is None:
+        transactions = self._transactions
+        found = transactions.connection().execute(self._statements.load, transactions.key).first()
+        if found is None:
             raise RowMissing
         return self._open(found.text)
 
@@ -254,8 +254,8 @@ class RowRepository:
     def _refresh(self, locked: Row[Any]) -> None:
         """The row, and all else that the app's code can see, unless the claim shows it is fresh."""
         everything = self._binding.spec.reads_row
-        alone = len(self._transactions.session.identity_map) <= 1
-        if not ((alone or not everything) and self._binding.agrees(self._row, locked, everything)):
+        has_others = everything and len(self._transactions.session.identity_map) > 1
+        if has_others or not self._binding.agrees(self._row, locked, everything):
             self._transactions.refresh(everything=everything)
 
     # Writing.
@@ -369,8 +369,7 @@ class RowRepository:
             limit = self._transactions.dialect.statement_limit(self._transactions.connection())
             if limit is None:
                 return
-            size = sum(len(t.encode()) + sum(map(t.count, "\"'\\\n\r")) for t in texts) + 4096
-            if size > limit:
+            if (size := statement_size(texts)) > limit:
                 raise InputError(
                     f"Saving {self.label} takes a statement of {size:,} bytes, and the server's "
                     f'max_allowed_packet is {limit:,}. Raise that, or use history="table".'

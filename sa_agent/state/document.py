@@ -52,7 +52,7 @@ class Changes:
     written: list[Entry] = field(default_factory=list)
     log: list[LogItem] = field(default_factory=list)
     erased: bool = False
-    #: Save even if nothing else has changed.
+    #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
 
     def copy(self) -> Changes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -133,3 +133,8 @@ def _another_connection(connection: Connection) -> Iterator[Connection]:
             yield other.execution_options(schema_translate_map=translation)
     finally:
         pool.dispose()
+
+
+def statement_size(texts: Iterable[str]) -> int:
+    """About how many bytes it takes to send these values, once the driver has escaped them."""
+    return sum(len(each.encode()) + sum(map(each.count, "\"'\\\n\r")) for each in texts) + 4096
