@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scripts import SetupError
+from scripts.commands import run
 
 
 def cache_directory() -> Path:
@@ -31,6 +32,8 @@ class Program:
     conda: tuple[str, ...] = ()
     url_variable: str | None = None
     other_ways: tuple[str, ...] = ()
+    #: What `--version` must say, where another program goes by the same name.
+    version: str | None = None
 
     @property
     def conda_prefix(self) -> Path:
@@ -45,8 +48,14 @@ class Program:
         # Debian keeps servers off an ordinary user's PATH.
         versioned = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=_version, reverse=True)
         directories = [self.conda_prefix / "bin", *os.get_exec_path(), *versioned, "/usr/sbin"]
-        found = shutil.which(self.name, path=os.pathsep.join(map(str, directories)))
-        return Path(found) if found else None
+        found = filter(None, (shutil.which(self.name, path=str(each)) for each in directories))
+        return next(filter(self._has_version, map(Path, found)), None)
+
+    def _has_version(self, executable: Path) -> bool:
+        try:
+            return self.version is None or self.version in run([executable, "--version"])
+        except SetupError:
+            return False
 
     def require(self) -> Path:
         if found := self.find():
@@ -83,6 +92,14 @@ MARIADB = Program(
     # The core packages have the programs without a system service.
     debian=("mariadb-server-core", "mariadb-client-core"),
     url_variable="SA_AGENT_TEST_MARIADB_URL",
+)
+MYSQL = Program(
+    "mysqld",
+    homebrew="mysql@8.4  (then put its mysqld on PATH)",
+    conda=("mysql-server=8",),
+    url_variable="SA_AGENT_TEST_MYSQL_URL",
+    # MariaDB installs a mysqld too.
+    version=" Ver 8.",
 )
 CHROMIUM = Program("chromium", homebrew="--cask chromium", debian=("chromium",))
 PGBOUNCER = Program("pgbouncer", homebrew="pgbouncer", debian=("pgbouncer",))

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from scripts import model_file
 from scripts.commands import Command
 from scripts.daemon import HOST, Daemon
-from scripts.programs import LLAMA, MARIADB, PGBOUNCER, POSTGRES, REDIS
+from scripts.programs import LLAMA, MARIADB, MYSQL, PGBOUNCER, POSTGRES, REDIS
 
 LOCAL_MODEL = "smollm2"
 
@@ -122,6 +122,35 @@ def mariadb(*, durable: bool = False) -> Iterator[str]:
             f"--socket={daemon.directory / 'socket'}",
             f"--init-file={first_statement}",
             "--skip-name-resolve",
+            "--max-connections=300",
+        ]
+        daemon.start([program, *options], ready="ready for connections")
+        yield f"mysql+pymysql://root@{HOST}:{daemon.port}/test"
+
+
+@contextmanager
+def mysql() -> Iterator[str]:
+    """MySQL 8. Its collation, packet size and sort buffer stay as built, as users have them."""
+    program = MYSQL.require()
+    with Daemon("mysql", drop_root=True, stop_signal=signal.SIGKILL) as daemon:
+        options = [
+            "--no-defaults",
+            f"--datadir={daemon.directory / 'data'}",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-flush-method=nosync",
+            "--innodb-doublewrite=0",
+            "--innodb-file-per-table=0",
+            "--skip-log-bin",
+        ]
+        daemon.prepare([program, *options, "--initialize-insecure"])
+        first_statement = daemon.write("init.sql", "CREATE DATABASE test;\n")
+        options += [
+            f"--bind-address={HOST}",
+            f"--port={daemon.port}",
+            f"--socket={daemon.directory / 'socket'}",
+            f"--init-file={first_statement}",
+            "--skip-mysqlx",
+            "--skip-performance-schema",
             "--max-connections=300",
         ]
         daemon.start([program, *options], ready="ready for connections")

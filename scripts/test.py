@@ -1,8 +1,11 @@
 """Set up everything the tests need, then run the linters and the tests.
 
 Usage: python3 scripts/test.py [pytest arguments]
+
+Only --matrix=full installs and starts MySQL.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -17,7 +20,7 @@ from scripts import ROOT, SetupError, servers
 from scripts.commands import run, run_main, say
 from scripts.environment import Virtualenv
 from scripts.install import install
-from scripts.programs import CHROMIUM, LLAMA, MARIADB, PGBOUNCER, POSTGRES, REDIS, Program
+from scripts.programs import CHROMIUM, LLAMA, MARIADB, MYSQL, PGBOUNCER, POSTGRES, REDIS, Program
 
 VENV = Virtualenv(ROOT / ".venv")
 EXTRAS = ["postgres", "openai", "anthropic", "google", "bedrock", "huggingface", "mcp", "celery"]
@@ -27,10 +30,11 @@ NO_TESTS_COLLECTED = 5
 
 
 def main(arguments: list[str]) -> int:
-    set_up()
+    wanted = [POSTGRES, MARIADB, REDIS, LLAMA, *([MYSQL] if is_full_matrix(arguments) else [])]
+    set_up(wanted)
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         linters = {name: pool.submit(lint, name) for name in LINTERS}
-        variables = VENV.variables() | start_servers(stack)
+        variables = VENV.variables() | start_servers(wanted, stack)
         failed = [] if core_tests_pass(arguments, variables) else ["the tests on SQLAlchemy 2.0"]
         for name, linter in linters.items():
             problems = linter.result()
@@ -43,30 +47,37 @@ def main(arguments: list[str]) -> int:
         return pytest(arguments, variables) or int(bool(failed))
 
 
-def set_up() -> None:
+def is_full_matrix(arguments: list[str]) -> bool:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--matrix")
+    return bool(parser.parse_known_args(arguments)[0].matrix == "full")
+
+
+def set_up(wanted: list[Program]) -> None:
     # Tests that crash PostgreSQL start their own, even where the environment names one.
-    programs = [POSTGRES, *(p for p in (MARIADB, PGBOUNCER, REDIS, LLAMA) if not p.running_url)]
+    programs = [each for each in wanted if each is POSTGRES or not each.running_url]
     with ThreadPoolExecutor() as pool:
-        installing = pool.submit(install, [*programs, CHROMIUM])
+        installing = pool.submit(install, [*programs, PGBOUNCER, CHROMIUM])
         VENV.install_project(EXTRAS, group="test")
         VENV.install("--target", OLD_SQLALCHEMY, "--no-deps", "sqlalchemy==2.0.*")
         installing.result()
 
 
-def start_servers(stack: ExitStack) -> dict[str, str]:
+def start_servers(wanted: list[Program], stack: ExitStack) -> dict[str, str]:
     """Start one of each for all the test workers, and return the variables that name them."""
     enter = stack.enter_context
     starters: dict[Program, Callable[[], str]] = {
         POSTGRES: lambda: enter(servers.postgres()).url,
         MARIADB: lambda: enter(servers.mariadb()),
+        MYSQL: lambda: enter(servers.mysql()),
         REDIS: lambda: enter(servers.redis()),
         LLAMA: lambda: enter(servers.llama(python=VENV.python, threads=1)),
     }
     urls = {}
-    for program, start in starters.items():
+    for program in wanted:
         if program.url_variable and not program.running_url:
             try:
-                urls[program.url_variable] = start()
+                urls[program.url_variable] = starters[program]()
                 say(f"Started {program.find()}")
             except SetupError as error:
                 say(f"{error}\nThe tests that need {program.name} will fail; the rest still run.")

@@ -8,7 +8,7 @@ from alembic.config import main as alembic_main
 from sqlalchemy import make_url
 
 from sa_agent.cli import main
-from tests.support.apps import ASYNC, DIALECTS, SYNC
+from tests.support.apps import ASYNC, DIALECTS, SYNC, server_of
 
 from .desk import Desk
 
@@ -122,7 +122,7 @@ def one_desk(make_desk):
 def desk(request, make_desk):
     """The commands use the driver named, and the test a sync one."""
     driver, history = request.param.split("-")
-    server = {"postgresql": "postgres", "mysql": "mariadb"}.get(DIALECTS[driver].partition("+")[0])
+    server = server_of(driver)
     url = request.getfixturevalue(f"{server}_database") if server else make_url("sqlite:///app.db")
     urls = (url, url.set(drivername=DIALECTS[driver]))
     return make_desk(

@@ -11,7 +11,7 @@ from tests.support.apps import new_database
 from .project import Database, Project, listening
 
 DIALECTS = ("sqlite", "postgres", "mariadb")
-AUTHORS = [pytest.param("postgres", marks=pytest.mark.core), "sqlite", "mariadb"]
+AUTHORS = [pytest.param("postgres", marks=pytest.mark.core), "sqlite", "mariadb", "mysql8"]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def make_database(request, tmp_path):
         yield make
 
 
-@pytest.fixture(params=DIALECTS)
+@pytest.fixture(params=[*DIALECTS, "mysql8"])
 def database(request, make_database):
     return make_database(request.param)
 

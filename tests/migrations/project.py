@@ -48,7 +48,9 @@ class Database:
 
     def kind(self, column="data"):
         if self.dialect == "mysql":
-            return "JSON" if "json_valid" in self.sql("SHOW CREATE TABLE tickets")[0][1] else "TEXT"
+            definition = self.sql("SHOW CREATE TABLE tickets")[0][1]
+            is_json = "json_valid" in definition or f"`{column}` json" in definition
+            return "JSON" if is_json else "TEXT"
         return str(self.columns()[column]["type"])
 
     @contextmanager

@@ -4,6 +4,9 @@ A test that takes ``app`` runs on all of them. It is written in sync style: on a
 runs inside SQLAlchemy's greenlet, where sa_agent takes its async path. ``sync_app`` is for tests
 with threads or processes, ``async_app`` for ``async def`` tests, and ``one_app`` for behaviour
 that the database has no part in.
+
+The ``pymysql`` and ``aiomysql`` kinds are on MariaDB. The ``mysql8`` kinds are the same drivers on
+MySQL.
 """
 
 import asyncio
@@ -29,19 +32,36 @@ from .validity import check_request
 
 SYNC = [
     f"{driver}-{history}"
-    for driver in ("sqlite", "psycopg", "pymysql")
+    for driver in ("sqlite", "psycopg", "psycopg2", "pymysql", "mysql8")
     for history in ("column", "table")
 ]
-ASYNC = ["aiosqlite-column", "psycopg_async-column", "asyncpg-table", "aiomysql-table"]
+ASYNC = [
+    "aiosqlite-column",
+    "psycopg_async-column",
+    "asyncpg-table",
+    "aiomysql-table",
+    "mysql8_async-column",
+]
 DIALECTS = {
     "sqlite": "sqlite",
     "aiosqlite": "sqlite+aiosqlite",
     "psycopg": "postgresql+psycopg",
     "psycopg_async": "postgresql+psycopg_async",
+    "psycopg2": "postgresql+psycopg2",
+    "pg8000": "postgresql+pg8000",
     "asyncpg": "postgresql+asyncpg",
     "pymysql": "mysql+pymysql",
     "aiomysql": "mysql+aiomysql",
+    "mysql8": "mysql+pymysql",
+    "mysql8_async": "mysql+aiomysql",
 }
+
+
+def server_of(driver):
+    """How the names of its ``_url`` and ``_database`` fixtures begin. None for SQLite."""
+    if driver.startswith("mysql8"):
+        return "mysql8"
+    return {"postgresql": "postgres", "mysql": "mariadb"}.get(DIALECTS[driver].partition("+")[0])
 
 
 class StrictModel(ScriptedModel):
@@ -219,6 +239,12 @@ def mariadb_database(mariadb_url):
         yield url
 
 
+@pytest.fixture(scope="session")
+def mysql8_database(mysql8_url):
+    with new_database(mysql8_url) as url:
+        yield url
+
+
 @pytest.fixture
 def make_app(request, tmp_path):
     """``make_app("psycopg-table", pool_size=5)``"""
@@ -226,13 +252,11 @@ def make_app(request, tmp_path):
 
     def make(name, **engine_options):
         driver, history = name.split("-")
-        dialect = DIALECTS[driver]
-        if dialect.startswith("sqlite"):
-            url = make_url(f"sqlite:///{tmp_path / 'app.db'}")
-        else:
-            server = "mariadb" if dialect.startswith("mysql") else "postgres"
+        if server := server_of(driver):
             url = request.getfixturevalue(f"{server}_database")
-        url = url.set(drivername=dialect).render_as_string(hide_password=False)
+        else:
+            url = make_url(f"sqlite:///{tmp_path / 'app.db'}")
+        url = url.set(drivername=DIALECTS[driver]).render_as_string(hide_password=False)
         apps.append(App(url, history, **engine_options))
         return apps[-1]
 

@@ -3,6 +3,9 @@
 By default, the fewest that still cover each database, both kinds of history, and sync and async.
 The choice depends on the test's name alone, so it is the same in every run, and differs between
 tests, so that every driver gets its share.
+
+A test with a parameter that begins with one of ``FULL_ONLY`` runs only in the full matrix, or when
+the command line names it with its parameters. So a default run need not install MySQL.
 """
 
 import zlib
@@ -11,6 +14,8 @@ from functools import cache
 from itertools import combinations
 
 from .apps import ASYNC, DIALECTS, SYNC
+
+FULL_ONLY = ("psycopg2", "mysql8")
 
 
 def pytest_addoption(parser):
@@ -24,13 +29,18 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     mode, groups = config.getoption("matrix"), defaultdict(dict)
-    if mode == "full" or any("[" in argument for argument in config.args):
+    if mode == "full":
         return
+    named = {argument.partition("::")[2] for argument in config.args if "[" in argument}
+    left_out = set()
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if kind := next((p for p in params if isinstance(p, str) and p in SYNC + ASYNC), None):
+        words = [param for param in params if isinstance(param, str)]
+        if any(word.startswith(FULL_ONLY) for word in words):
+            if item.nodeid.partition("::")[2] not in named:
+                left_out.add(item)
+        elif not named and (kind := next((w for w in words if w in SYNC + ASYNC), None)):
             groups[item.nodeid.replace(kind, "")][kind] = item
-    left_out = set()
     for name, by_kind in groups.items():
         choices = covers(tuple(by_kind)) if mode == "cover" else [(kind,) for kind in by_kind]
         chosen = choices[zlib.crc32(name.encode()) % len(choices)]

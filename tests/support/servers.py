@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 from scripts import servers
-from scripts.programs import LLAMA, MARIADB, POSTGRES, REDIS
+from scripts.programs import LLAMA, MARIADB, MYSQL, POSTGRES, REDIS
 
 
 def _with_driver(url: str, driver: str) -> str:
@@ -46,6 +46,16 @@ def mariadb_url() -> Iterator[str]:
         yield _with_driver(url, "mysql+pymysql")
     else:
         with servers.mariadb() as url:
+            yield url
+
+
+@pytest.fixture(scope="session")
+def mysql8_url() -> Iterator[str]:
+    """For tests with "mysql8" in a parameter, which run only in the full matrix."""
+    if url := MYSQL.running_url:
+        yield _with_driver(url, "mysql+pymysql")
+    else:
+        with servers.mysql() as url:
             yield url
 
 
