@@ -23,7 +23,7 @@ Output = TypeVar("Output", default=str, covariant=True)
 
 #: A value, or a function of the row that gives it for each turn.
 PerRow: TypeAlias = T | Callable[[Any], T]
-Commit: TypeAlias = bool | Literal["auto"]
+Commit: TypeAlias = bool | Literal["auto", "strict"]
 Format: TypeAlias = Literal["auto", "jsonb", "json", "string"]
 Attachment: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
 
@@ -246,8 +246,8 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
 
 
 def check_commit(value: object) -> None:
-    if not isinstance(value, bool) and value != "auto":
-        raise ConfigError(f'commit must be "auto", True or False, not {value!r}.')
+    if not isinstance(value, bool) and value not in ("auto", "strict"):
+        raise ConfigError(f'commit must be "auto", "strict", True or False, not {value!r}.')
 
 
 def check_seconds(name: str, value: object, least: float = 0) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
+from .config import check_seconds
 from .errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,13 +30,18 @@ class ToolOptions:
     name: str | None = None
     description: str | None = None
     confirm: bool = False
+    timeout: float | None = None
 
 
 @overload
 def tool(function: F, /) -> F: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, confirm: bool = False
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    confirm: bool = False,
+    timeout: float | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: Any = None,
@@ -44,13 +50,19 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     confirm: bool = False,
+    timeout: float | None = None,
 ) -> Any:
-    """Let the model call a method. With ``confirm``, each call waits for a person's approval."""
+    """Let the model call a method. With ``confirm``, each call waits for a person's approval.
+
+    A call that takes more than ``timeout`` seconds fails, and its writes are undone.
+    """
+    if timeout is not None:
+        check_seconds("A tool's timeout", timeout, least=0.001)
 
     def mark(function: F) -> F:
         if not inspect.isfunction(function):
             raise ConfigError(f"@tool goes directly on a method or function, not on {function!r}.")
-        setattr(function, _MARK, ToolOptions(name, description, confirm))
+        setattr(function, _MARK, ToolOptions(name, description, confirm, timeout))
         return function
 
     return mark if function is None else mark(function)

@@ -72,7 +72,7 @@ class Conversation:
             from ..turn.prompt import with_attachments
 
             entry = await asyncio.to_thread(with_attachments, entry.text, given["attachments"])
-        reply = await turn.take(partial(start.with_prompt, entry, key))
+        reply = await turn.take(partial(start.with_prompt, entry, key), repeatable=key is not None)
         assert reply is not None
         return reply
 
@@ -116,13 +116,13 @@ class Conversation:
         assert reply is not None
         return reply
 
-    async def cancel(self) -> bool:
+    async def cancel(self, *, wait: float | None = None) -> bool:
         """Stop the running turn, in any process, or close an abandoned one. False if none."""
-        lease = self._lease(wait=0)
-        if await lease.with_retries(lease.repository.request_cancel):
+        lease = self._lease(wait=wait)
+        if await lease.request_cancel():
             return True
         try:
-            return await lease.edit(edits.close_unfinished)
+            return await lease.edit(edits.close_unfinished, wait=0)
         except Busy:
             return False
 

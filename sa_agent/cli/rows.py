@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, func, inspect, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, func, inspect, select, tuple_
 from sqlalchemy.exc import StatementError
 from sqlalchemy.orm import Session
 
 from ..api.handles import Handle, backend_of
 from ..errors import Busy, Cancelled, ConfigError, InputError, StateError, ToolError
+from ..orm import hidden_rows
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
 from ..orm.statements import is_free
@@ -48,6 +49,8 @@ class Rows:
         #: The name of the owner's attribute, if the model has one.
         self.owner = binding.spec.config.owner
         self.skipped = 0
+        #: Whether to reach the rows that the app's loader criteria hide.
+        self.with_hidden = False
         mapper = binding.mapper
         self.key_columns = [
             getattr(cls, mapper.get_property_by_column(column).key) for column in mapper.primary_key
@@ -75,9 +78,9 @@ class Rows:
         with _as_usage():
             key = Key.parse(text, self.key_columns)
         self.require_schema()
-        with self.session() as session:
+        with self.session() as session, ExitStack() as stack:
             try:
-                row = self._load(session, key)
+                row = stack.enter_context(self._loaded(session, key))
             except (OverflowError, StatementError) as error:
                 if not re.search("out of .*range|too large", described(error)):
                     raise
@@ -91,9 +94,8 @@ class Rows:
         with counting(self.count(*where)) as advance:
             for key in self.keys(*where):
                 try:
-                    with self.session() as session:
-                        row = self._load(session, key)  # it may be gone since its batch was read
-                        results = [work(row)] if row else []
+                    with self.session() as session, self._loaded(session, key) as row:
+                        results = [work(row)] if row else []  # it may be gone by now
                 except (Busy, Cancelled, TurnFailed, StateError, ToolError) as error:
                     self.skip(described(error))
                 else:
@@ -131,16 +133,15 @@ class Rows:
     def count(self, *where: Condition) -> int:
         self.require_schema()
         with self.session() as session:
-            return (
-                session.scalar(select(func.count()).select_from(self._keys(where).subquery())) or 0
-            )
+            count = select(func.count()).select_from(self._keys(where).subquery())
+            return self._reader(session).scalar(count) or 0
 
     def keys(self, *where: Condition) -> Iterator[Key]:
         self.require_schema()
         page = first = self._keys(where).order_by(*self.key_columns).limit(BATCH)
         while True:
             with self.session() as session:
-                keys = [Key(tuple(found)) for found in session.execute(page)]
+                keys = [Key(tuple(found)) for found in self._reader(session).execute(page)]
             yield from keys
             if len(keys) < BATCH:
                 return
@@ -170,9 +171,19 @@ class Rows:
     def _keys(self, where: tuple[Condition, ...]) -> Select[Any]:
         return select(*self.key_columns).where(self._begun, *where)
 
-    def _load(self, session: Session, key: Key) -> Row | None:
-        if (found := session.get(self.cls, key.parts)) is None:
-            return None
+    def _reader(self, session: Session) -> Session | Connection:
+        return hidden_rows.past_hooks(session, self.binding.mapper) if self.with_hidden else session
+
+    @contextmanager
+    def _loaded(self, session: Session, key: Key) -> Iterator[Row | None]:
+        with (
+            hidden_rows.reached(session, self.binding.mapper, key.parts)
+            if self.with_hidden
+            else nullcontext(session.get(self.cls, key.parts))
+        ) as found:
+            yield None if found is None else self._row(found)
+
+    def _row(self, found: Any) -> Row:
         key = Key(inspect(found).identity)
         owner = getattr(found, self.owner) if self.owner else None
         return Row(key, f"{self.name} {key}", owner, Handle(backend_of(found)))

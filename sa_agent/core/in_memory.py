@@ -16,6 +16,7 @@ from ..state.record import LogItem
 from ..state.turn_state import TurnState
 from .outbox import Outbox
 from .protocols import Address, Change, TryAgain, reentered, turn_state
+from .time_limit import TimeLimit
 
 T = TypeVar("T")
 
@@ -24,6 +25,8 @@ _turnstile = threading.Lock()
 
 class DocumentRepository(ABC):
     """What is the same for every repository that has one document and no database."""
+
+    joined = False
 
     def __init__(self, label: str, address: str, outbox: Outbox | None) -> None:
         self.label = label
@@ -84,8 +87,12 @@ class DocumentRepository(ABC):
             self._finish()
         return result
 
-    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
+    def run_tool(
+        self, state: TurnState, change: Change[T], limit: TimeLimit | None
+    ) -> T | Exception:
         before = state.copy()
+        if limit:
+            limit.start()
         outcome: T | Exception
         try:
             outcome = change(state)
@@ -102,7 +109,7 @@ class DocumentRepository(ABC):
     def release(self) -> None: ...
 
     @abstractmethod
-    def request_cancel(self) -> bool: ...
+    def request_cancel(self, wait: float) -> bool: ...
 
     def log(self, item: LogItem) -> None:
         self._send(Changes(log=[item]), self.load(lambda document: document.last_turn))
@@ -164,7 +171,7 @@ class InMemoryRepository(DocumentRepository):
         self.holding = False
         self._finish()
 
-    def request_cancel(self) -> bool:
+    def request_cancel(self, wait: float) -> bool:
         if holder := self._cell.holder:
             holder.cancel_requested = True
         return holder is not None

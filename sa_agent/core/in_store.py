@@ -82,7 +82,7 @@ class StoreRepository(DocumentRepository):
     def release(self) -> None:
         self._put(self._held["document"], hold=False)
 
-    def request_cancel(self) -> bool:
+    def request_cancel(self, wait: float) -> bool:
         while self._read():
             if self._swap(self._held):
                 return True

@@ -11,15 +11,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ..config import Commit
+from ..config import AgentConfig, Commit
 from ..errors import Busy, Cancelled, mentioning
 from ..state.document import Document
 from ..state.turn_state import TurnState
 from .backoff import backoff
 from .bridge import Bridge, Work, stop, uninterrupted
-from .protocols import Backend, Change, TryAgain
+from .protocols import Backend, Change, TryAgain, Unreachable
+from .time_limit import TimeLimit
 
 T = TypeVar("T")
 
@@ -34,6 +35,11 @@ PATIENCE = 10.0
 _enclosing: contextvars.ContextVar[tuple[Lease, ...]] = contextvars.ContextVar(
     "sa_agent_enclosing", default=()
 )
+
+
+def outage_patience(config: AgentConfig[Any]) -> float:
+    """The seconds for which a turn waits for a database that is away."""
+    return max(config.lease, PATIENCE)
 
 
 def own_turn(row: object) -> Lease | None:
@@ -57,6 +63,7 @@ class Lease:
         self.repository = backend.repository(config.commit if commit is None else commit)
         self.bridge = bridge
         self._wait = config.wait if wait is None else wait
+        self._outage = outage_patience(config)
         #: The state as the step now running has it.
         self._draft: TurnState | None = None
         # An `Agent` has no session lock to keep its tools' threads from saving at once.
@@ -74,8 +81,9 @@ class Lease:
         """Read without the lease."""
         return await self.with_retries(partial(self.repository.load, reader))
 
-    async def edit(self, change: Change[T], *, read: bool = True) -> T:
+    async def edit(self, change: Change[T], *, read: bool = True, wait: float | None = None) -> T:
         """Make one change, in one transaction, when no turn is running."""
+        self._wait = self._wait if wait is None else wait
         return await self.claim(lambda state: (change(state), False), read=read, refresh=False)
 
     async def claim(
@@ -98,10 +106,29 @@ class Lease:
         save = partial(self.repository.save, change=change, hold=hold)
         return await self.with_retries(partial(self._step, save))
 
-    async def run_tool(self, change: Change[T]) -> T | Exception:
+    async def run_tool(self, change: Change[T], limit: TimeLimit | None) -> T | Exception:
         """The same for a step that runs a ``@tool`` method, whose error is returned."""
-        run = partial(self.repository.run_tool, change=change)
-        return await self.with_retries(partial(self._step, run))
+
+        def step() -> T | Exception:
+            if limit and limit.exceeded:
+                return limit.error
+            try:
+                return self._step(partial(self.repository.run_tool, change=change, limit=limit))
+            finally:
+                if limit:
+                    limit.stop()
+
+        return await self.with_retries(step)
+
+    async def request_cancel(self) -> bool:
+        """A running ``@tool`` has the row, so this takes the first gap between two steps."""
+        self._wait = max(self._wait, HEARTBEAT)
+        end = time.monotonic() + self._wait
+        return await self.with_retries(
+            lambda: self.repository.request_cancel(end - time.monotonic()),
+            claiming=True,
+            pause=0.002,
+        )
 
     async def amend(self, change: Change[T], bridge: Bridge) -> T:
         """A tool's change to its own row: part of its step if it is a method, else one more."""
@@ -168,34 +195,52 @@ class Lease:
             raise
 
     async def _release(self, change: Change[object] | None) -> None:
-        repository = self.repository
+        repository, self._outage = self.repository, PATIENCE  # the caller waits for an error
         if change is not None:
             try:
                 await self.save(change, hold=False)
             except Exception:
                 log.warning("The last step of %s was not saved.", self.label, exc_info=True)
+                self._outage = 0
         try:
-            await self.bridge.call(lambda: repository.release() if repository.holding else None)
-        except Exception as error:
-            cause = error.error if isinstance(error, TryAgain) else error
-            log.warning("%s stays busy until its lease ends.", self.label, exc_info=cause)
+            await self.with_retries(lambda: repository.release() if repository.holding else None)
+        except Exception:
+            log.warning("%s stays busy until its lease ends.", self.label, exc_info=True)
             repository.holding = False
 
+    def _patience(self, again: TryAgain, claiming: bool) -> float:
+        """The seconds for which this kind of failure is tried again."""
+        if again.rival:
+            return self._wait if claiming else max(self._wait, PATIENCE)
+        if claiming:
+            return min(self._wait, self.spec.config.lease)
+        if self.repository.holding:
+            return self._outage
+        return 0 if isinstance(again, Unreachable) else PATIENCE
+
     async def with_retries(
-        self, call: Callable[[], T], *, claiming: bool = False, bridge: Bridge | None = None
+        self,
+        call: Callable[[], T],
+        *,
+        claiming: bool = False,
+        bridge: Bridge | None = None,
+        pause: float = 0.3,
     ) -> T:
         """Call the repository, again and again while it meets a rival or a passing fault."""
-        deadline = time.monotonic() + (self._wait if claiming else max(self._wait, PATIENCE))
+        began = since_answer = time.monotonic()
         for tries in itertools.count():
             try:
                 return await (bridge or self.bridge).call(call)
             except TryAgain as raised:
                 again = raised
-            left = deadline - time.monotonic()
+            now = time.monotonic()
+            left = (began if again.rival else since_answer) + self._patience(again, claiming) - now
+            since_answer = now if again.rival else since_answer
             # A stale snapshot or connection fails once however free the row is.
-            if left <= 0 and (tries or again.error is None):
+            if left <= 0 and (tries or again.error is None or isinstance(again, Unreachable)):
                 break
-            await asyncio.sleep(min(backoff(tries, first=0.008, longest=0.3), max(left, 0)))
+            longest = pause if again.rival else 0.3
+            await asyncio.sleep(min(backoff(tries, first=0.008, longest=longest), max(left, 0)))
         if again.error is not None and not (claiming and again.rival):
             raise again.error
         busy = Busy(

@@ -15,6 +15,7 @@ from ..state.turn_state import TurnState
 from .bridge import BlockingBridge, LoopBridge
 from .outbox import Outbox
 from .spec import Spec
+from .time_limit import TimeLimit
 
 T = TypeVar("T")
 
@@ -30,6 +31,13 @@ class TryAgain(AgentError):
         self.error = error
         #: Whether another transaction was in the way, as opposed to a dropped connection.
         self.rival = rival
+
+
+class Unreachable(TryAgain):
+    """No connection could be had: the database is away, or the pool is empty."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error, rival=False)
 
 
 class Reentered(Busy, ConfigError):
@@ -61,6 +69,10 @@ class Repository(Protocol):
         """Names the conversation in errors and logs."""
 
     @property
+    def joined(self) -> bool:
+        """Whether the latest transaction is the caller's."""
+
+    @property
     def address(self) -> Address: ...
 
     def select(self, document: Document, query: Query) -> list[Entry]: ...
@@ -88,15 +100,17 @@ class Repository(Protocol):
     def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
         """Save ``change``, and keep or give up the lease. ``LeaseLost`` if a rival took over."""
 
-    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
+    def run_tool(
+        self, state: TurnState, change: Change[T], limit: TimeLimit | None
+    ) -> T | Exception:
         """``save`` for a change that runs a ``@tool``. If it raises, undo it and give the error."""
 
     def renew(self) -> None: ...
 
     def release(self) -> None: ...
 
-    def request_cancel(self) -> bool:
-        """Ask the holder of the lease to stop. False if there is none."""
+    def request_cancel(self, wait: float) -> bool:
+        """Ask the holder to stop, waiting up to ``wait`` for its step. False if there is none."""
 
     def log(self, item: LogItem) -> None:
         """Tell the further stores of something that changes nothing here."""

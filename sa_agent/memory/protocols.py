@@ -21,8 +21,8 @@ class Index(Protocol):
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None: ...
 
-    def index_missing(self, limit: int) -> int | None:
-        """Within a change, index the next messages that lack it: how many, or None at the end."""
+    def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
+        """Within a change, index the next that lack it: how many, and the last ``seq``, if any."""
 
 
 class SharedFacts(Protocol):

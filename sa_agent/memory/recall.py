@@ -119,9 +119,13 @@ class Recaller:
     async def rebuild(self, *, everything: bool) -> int:
         """Index and embed whatever lacks it. Returns how many texts that took."""
         index = self._index
-        done = await self._lease.edit(_move_inline_messages)
-        while (more := await self._lease.edit(lambda _: index.index_missing(_PAGE))) is not None:
-            done += more
+        done, after = await self._lease.edit(_move_inline_messages), 0
+
+        def index_page(state: TurnState) -> tuple[int, int] | None:
+            return index.index_missing(after, _PAGE)
+
+        while page := await self._lease.edit(index_page):
+            done, after = done + page[0], page[1]
         if self._recall.embedder is None:
             return done
         # No vector has 0 dimensions, so with that every text counts as lacking one.

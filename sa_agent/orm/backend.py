@@ -22,6 +22,7 @@ from ..events import Event
 from ..sql.compat import await_only, greenlet_spawn, in_greenlet
 from .binding import Binding, binding_of
 from .repository import RowRepository
+from .transactions import not_strict
 
 T = TypeVar("T")
 
@@ -42,7 +43,8 @@ class RowBackend:
         if session is not None:
             return RowRepository(self._binding, self.row, session, commit)
         cell = _cells.setdefault(self._state, _Attribute(self._binding, self.row))
-        return InMemoryRepository(cell, self._binding.label(self._state))
+        kind = _StrictNewRow if commit == "strict" else InMemoryRepository
+        return kind(cell, self._binding.label(self._state))
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         session = self._session()
@@ -106,6 +108,15 @@ class _Attribute(DocumentCell):
         set_attribute(
             self._row(), self._schema.attributes[0], stored if self._schema.holds_json else text
         )
+
+
+class _StrictNewRow(InMemoryRepository):
+    """It can be given a history, but no model is paid for a turn that may never be stored."""
+
+    def _put(self, stored: dict[str, Any], *, hold: bool) -> None:
+        if hold:
+            raise not_strict(self.label, "it is in no session", "Add and commit it first")
+        super()._put(stored, hold=hold)
 
 
 class _GreenletBridge(LoopBridge):

@@ -48,9 +48,8 @@ class Binding:
     def claim(self) -> Select[Any]:
         """Also reads the row's own columns, which mostly spares a refresh."""
         columns = (self.usual_columns or {}).values()
-        return self.statements.claimed.add_columns(
-            *(column.label(f"c{at}") for at, column in enumerate(columns))
-        )
+        claimed: Select[Any] = self.statements.claimed
+        return claimed.add_columns(*(column.label(f"c{at}") for at, column in enumerate(columns)))
 
     @cached_property
     def locking_claim(self) -> Select[Any]:
@@ -82,6 +81,11 @@ class Binding:
             return [self.mapper.get_property_by_column(column).key for column in columns]
 
         return names(self.mapper.primary_key), names(self.schema.key)
+
+    @property
+    def key_attributes(self) -> list[Any]:
+        """The mapped attributes of the key of the table that has the conversation."""
+        return [getattr(self.mapper.class_, name) for name in self._key_names[1]]
 
     def key_of(self, state: InstanceState[Any]) -> dict[str, Any]:
         """From the identity where possible, since the attributes may be expired."""

@@ -1,53 +1,99 @@
 """Whose transaction it is: the caller's, which a turn joins, or nobody's, which it may commit.
 
 Session events miss Core statements, and connection events slow every transaction of the app.
-So one dialect-level hook counts the statements that are not plain reads, and ``after_begin``
-notes where that count stood.
+So one dialect-level hook notes the statements that are not plain reads, for each transaction
+that ``after_begin`` has seen on the connection.
 """
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from ..sql import compat
 from ..sql.dialects import support_for
 
-_WRITES = "sa_agent.writes"
-_READ = re.compile(r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
+_START = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+"
+_READ = re.compile(_START + r"(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
+_SET = re.compile(_START + r"SET\b", re.I | re.S)
 _WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|FOR (?:KEY )?SHARE|SHARE MODE)\b", re.I)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
+_CALL = re.compile(r"(?<!\w)(?!CAST|count)\w+\(")
+# Those of pgvector are set by recall itself.
+_SETTING = re.compile(r"\b(?!hnsw\.)[a-z_]\w*(?:\.\w+)+", re.I | re.A)
 _CACHED_LENGTH = 20_000
 
-_begun: WeakKeyDictionary[SessionTransaction, list[tuple[Connection, int]]] = WeakKeyDictionary()
+
+class _Kind(Enum):
+    WRITE = auto()
+    SET = auto()
+    SET_CONFIG = auto()
+    #: A SELECT of a function, which may write.
+    CALL = auto()
 
 
-def _is_read(statement: str) -> bool:
-    return bool(_READ.match(statement)) and not _WRITE.search(_QUOTED.sub("", statement))
+@dataclass(eq=False)
+class _Activity:
+    """What one transaction has run on one connection."""
+
+    kinds: set[_Kind] = field(default_factory=set)
+    settings: set[str] = field(default_factory=set)
 
 
-_is_known_read = lru_cache(maxsize=2048)(_is_read)
+_begun: WeakKeyDictionary[SessionTransaction, list[tuple[Connection, _Activity]]] = (
+    WeakKeyDictionary()
+)
+#: Several sessions may be open on one connection.
+_watching: WeakKeyDictionary[Connection, WeakSet[_Activity]] = WeakKeyDictionary()
 
 
-def count_write(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
-    is_read = _is_known_read if len(statement) < _CACHED_LENGTH else _is_read
-    if context is not None and not is_read(statement):
-        info = context.root_connection.info
-        info[_WRITES] = info.get(_WRITES, 0) + 1
+def _kind_of(statement: str) -> _Kind | None:
+    if _SET.match(statement):
+        return _Kind.SET
+    if not _READ.match(statement) or _WRITE.search(_QUOTED.sub("", statement)):
+        return _Kind.WRITE
+    if "set_config" in statement.lower():
+        return _Kind.SET_CONFIG
+    return _Kind.CALL if _CALL.search(statement) else None
 
 
-def count_write_without_parameters(cursor: Any, statement: str, context: Any) -> None:
-    count_write(cursor, statement, None, context)
+_known_kind_of = lru_cache(maxsize=2048)(_kind_of)
+
+
+def note_statement(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
+    kind = (_known_kind_of if len(statement) < _CACHED_LENGTH else _kind_of)(statement)
+    if kind and context is not None:
+        for activity in _watching.get(context.root_connection, ()):
+            activity.kinds.add(kind)
+            if kind in (_Kind.SET, _Kind.SET_CONFIG):
+                activity.settings.update(_SETTING.findall(f"{statement} {parameters}"))
+
+
+def note_statement_without_parameters(cursor: Any, statement: str, context: Any) -> None:
+    note_statement(cursor, statement, None, context)
 
 
 def note_begin(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
     if transaction.parent is None:
-        _begun.setdefault(transaction, []).append((connection, connection.info.get(_WRITES, 0)))
+        activity = _Activity()
+        _begun.setdefault(transaction, []).append((connection, activity))
+        _watching.setdefault(connection, WeakSet()).add(activity)
+
+
+def settings_made(session: Session) -> set[str] | None:
+    """The names that the transaction may have set, of those with a dot. None if it set nothing."""
+    transaction = session.get_transaction()
+    begun = _begun.get(transaction, []) if transaction else []
+    setters = [done for _, done in begun if done.kinds & {_Kind.SET, _Kind.SET_CONFIG}]
+    return {name for done in setters for name in done.settings} if setters else None
 
 
 def opened_by_caller(session: Session) -> bool:
@@ -62,28 +108,36 @@ def is_callers(session: Session) -> bool:
     return opened_by_caller(session) or holds_callers_work(session)
 
 
-def holds_callers_work(session: Session) -> bool:
+def holds_callers_work(session: Session, *, settings: bool = True) -> bool:
+    """``settings`` is whether a ``SET`` counts."""
     unflushed = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    return bool(unflushed) or has_run_writes(session)
+    return bool(unflushed) or has_run_writes(session, settings=settings)
 
 
-def has_run_writes(session: Session) -> bool:
+def has_run_writes(session: Session, *, settings: bool = True) -> bool:
     transaction = session.get_transaction()
     if transaction is None:
         return False
     if transaction not in _begun:
         return compat.has_connected(transaction)  # it began before the first agent class was mapped
-    return any(_has_work(transaction, *begun) for begun in _begun[transaction])
+    work = {_Kind.WRITE, _Kind.SET} if settings else {_Kind.WRITE}
+    begun = _begun[transaction]
+    return any(done.kinds & work or _has_work(transaction, on, done) for on, done in begun)
 
 
-def _has_work(transaction: SessionTransaction, connection: Connection, writes: int) -> bool:
-    if connection.invalidated or connection.info.get(_WRITES, 0) != writes:
+def _has_work(transaction: SessionTransaction, connection: Connection, done: _Activity) -> bool:
+    if connection.invalidated:
         return True
     if translation_of(connection) != translation_of(connection.engine):
         return True  # a commit would send the caller's next query to another tenant's schema
     if connection.in_nested_transaction() or not compat.commits(transaction, connection):
         return False  # the database would report the writes of the transaction around the session
-    return support_for(connection.dialect).has_written(connection)
+    try:
+        return support_for(connection.dialect).has_written(connection)
+    except DBAPIError as error:
+        if error.connection_invalidated and _Kind.CALL not in done.kinds:
+            return False  # it had only read, so nothing is lost
+        raise
 
 
 def translation_of(bind: Connection | Engine) -> Any:

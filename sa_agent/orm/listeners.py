@@ -22,7 +22,7 @@ from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
 from ..sql.tables import by_key
 from ..state.encoding import dumps
-from . import callers_work
+from . import callers_work, kept
 from .binding import ATTRIBUTE, Binding, binding_of
 from .transaction_end import on_transaction_end
 
@@ -37,6 +37,7 @@ def install(binding: Binding) -> None:
     if event.contains(mapper, "before_update", _keep_stored_state):
         return
     event.listen(mapper, "before_update", _keep_stored_state)
+    kept.install(mapper, binding.schema.attributes)
     event.listen(mapper, "after_insert", _note_first_data)
     event.listen(mapper, "before_delete", _erase_from_stores)
     has_shared = binding.schema.facts is not None or binding.spec.sink
@@ -49,11 +50,12 @@ def install(binding: Binding) -> None:
 
 @cache
 def _install_shared() -> None:
-    event.listen(Engine, "do_execute", callers_work.count_write)
-    event.listen(Engine, "do_executemany", callers_work.count_write)
-    event.listen(Engine, "do_execute_no_params", callers_work.count_write_without_parameters)
+    event.listen(Engine, "do_execute", callers_work.note_statement)
+    event.listen(Engine, "do_executemany", callers_work.note_statement)
+    event.listen(Engine, "do_execute_no_params", callers_work.note_statement_without_parameters)
     event.listen(Engine, "handle_error", _explain_missing_schema)
     event.listen(Session, "after_begin", callers_work.note_begin)
+    event.listen(Session, "pending_to_persistent", _keep_first_data)
     event.listen(Session, "persistent_to_transient", _restore_first_data)
     postgresql.reflect_vectors()
 
@@ -107,14 +109,20 @@ def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) ->
         on_transaction_end(state.session, committed=lambda: sink.erase(*where))
 
 
+def _keep_first_data(session: Session, row: Any) -> None:
+    """It had to be in ``vars(row)`` for the INSERT."""
+    if (binding := getattr(type(row), ATTRIBUTE, None)) and inspect(row) in _first_data:
+        name = binding.schema.attributes[0]
+        kept.keep(row, {name: vars(row)[name]} if name in vars(row) else {})
+
+
 def _restore_first_data(session: Session, row: Any) -> None:
     """A rollback has made the row new again, so it has just the turns that it came with."""
     if binding := getattr(type(row), ATTRIBUTE, None):
         values = _first_data.pop(inspect(row), None), None, None
         for name, value in zip(binding.schema.attributes, values, strict=True):
-            if value is None:
-                vars(row).pop(name, None)
-            else:
+            kept.keep(row, {name: None})
+            if value is not None:
                 set_attribute(row, name, value)
 
 

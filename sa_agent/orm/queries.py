@@ -40,6 +40,7 @@ from ..sql.types import python_type_of
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
+from . import hidden_rows
 from .binding import Binding, binding_of
 from .statements import is_free
 from .transaction_end import on_transaction_end
@@ -62,6 +63,11 @@ class ModelQueries:
     def _number(self, *path: str) -> ColumnElement[Any]:
         data = getattr(self._cls, self._binding.schema.attributes[0])
         return func.coalesce(number_in(data.expression, *path), 0)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the three mapped columns, for an admin page or a schema to leave out."""
+        return self._binding.schema.attributes
 
     @property
     def awaiting_approval(self) -> ColumnElement[bool]:
@@ -166,8 +172,8 @@ class ModelQueries:
         )
 
     def erase(self, session: Session, *, owner: Any, commit: Commit | None = None) -> Erasure:
-        """``erase()`` every row of an owner, and then its facts."""
-        erasures = [agent.erase(commit=commit) for agent in self._agents(session, owner)]
+        """``erase()`` every row of an owner, hidden ones too, and then its facts."""
+        erasures = [agent.erase(commit=commit) for agent in self._all_agents(session, owner)]
         remaining = {name: why for done in erasures for name, why in done.remaining.items()}
         remaining |= erase_shared(self._binding, session, owner, commit)
         return Erasure(len(erasures), remaining)
@@ -178,11 +184,7 @@ class ModelQueries:
 
     def _agents(self, session: Session, owner: Any) -> Iterator[Handle]:
         """In batches by key, since each row's change may commit."""
-        if hasattr(session, "run_sync"):
-            raise ConfigError(
-                "This takes a Session. With an AsyncSession, use "
-                "`await session.run_sync(Model.agent.erase, owner=...)`, and likewise for others."
-            )
+        _check_sync(session)
         key = self._key()
         rows = select(self._cls, *key).where(*self._has_conversation(owner)).order_by(*key)
         batch = session.execute(rows.limit(_BATCH)).unique().all()
@@ -190,6 +192,20 @@ class ModelQueries:
             yield from (Handle(backend_of(found[0])) for found in batch)
             following = rows.where(tuple_(*key) > tuple(batch[-1][1:])).limit(_BATCH)
             batch = session.execute(following).unique().all() if len(batch) == _BATCH else []
+
+    def _all_agents(self, session: Session, owner: Any) -> Iterator[Handle]:
+        """With those that the session's loader criteria hide, or that a replica lacks."""
+        _check_sync(session)
+        mapper = self._binding.mapper
+        names = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
+        key = [getattr(self._cls, name) for name in names]
+        keys = select(*key).where(*self._has_conversation(owner)).order_by(*key)
+        if session.autoflush:
+            session.flush()
+        for identity in hidden_rows.past_hooks(session, mapper).execute(keys).all():
+            with hidden_rows.reached(session, mapper, identity) as row:
+                if row is not None:
+                    yield Handle(backend_of(row))
 
     @property
     def _history(self) -> HistoryTable:
@@ -242,6 +258,14 @@ class ModelQueries:
         return [column.label(name)]
 
 
+def _check_sync(session: Session) -> None:
+    if hasattr(session, "run_sync"):
+        raise ConfigError(
+            "This takes a Session. With an AsyncSession, use "
+            "`await session.run_sync(Model.agent.erase, owner=...)`, and likewise for others."
+        )
+
+
 def owner_column(cls: type) -> Any:
     spec = binding_of(cls).spec
     if spec.config.owner is None:
@@ -276,16 +300,20 @@ def erase_shared(
     def wait() -> dict[str, str]:
         return {name: why for each in erasing for name, why in problems(each).items()}
 
-    failure = None
-    try:
-        with transactions.run():
-            connection = transactions.connection()
-            if (facts := binding.schema.facts) is not None:
-                connection.execute(delete(facts).where(same(facts.c.owner, owner)))
-                transactions.wrote = True
-            on_transaction_end(session, committed=partial(in_stores, binding.tenant(connection)))
-    except TryAgain as again:
-        failure = again.error
-    if failure is not None:  # outside the handler, so that it is raised as it was
+    def erase() -> Exception | None:
+        try:
+            with transactions.run():
+                connection = transactions.connection()
+                if (facts := binding.schema.facts) is not None:
+                    connection.execute(delete(facts).where(same(facts.c.owner, owner)))
+                    transactions.wrote = True
+                tenant = binding.tenant(connection)
+                on_transaction_end(session, committed=partial(in_stores, tenant))
+        except TryAgain as again:
+            return again.error
+        return None
+
+    # Erasing twice does no harm, so this need not know whether a lost COMMIT landed.
+    if erase() and (failure := erase()):
         raise failure
     return await_only(asyncio.to_thread(wait)) if transactions.bind.dialect.is_async else wait()

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 from sqlalchemy import inspect, select, tuple_
+from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import InstanceState, Mapper, Session, selectinload, undefer
 
 from .schema import schemas_of
@@ -35,6 +37,13 @@ class LoadedAttributes:
             if names := names - _agent_attributes(state.mapper):
                 self._names[state] = names
 
+    def including(self, earlier: LoadedAttributes | None) -> Self:
+        if earlier:
+            self._objects += earlier._objects
+            for state, names in earlier._names.items():
+                self._names[state] = self._names.get(state, set()) | names
+        return self
+
     def expire(self) -> None:
         for state, names in self._names.items():
             if state.session is self._session and state.persistent:
@@ -56,6 +65,14 @@ class LoadedAttributes:
                 loader: Any = selectinload if relationships else undefer
                 options = [loader(getattr(mapper.class_, name)) for name in sorted(names[mapper])]
                 self._load(mapper, states, options, lock and not relationships)
+                for state in states:
+                    self._load_hidden(state, names[mapper], lock and not relationships)
+
+    def _load_hidden(self, state: InstanceState[Any], names: set[str], lock: bool) -> None:
+        """The app's ``with_loader_criteria``, as for soft deletion, apply to all but this."""
+        if lacking := (names & self._names[state]) - state.dict.keys():
+            with suppress(InvalidRequestError):  # it was deleted
+                self._session.refresh(state.obj(), lacking, with_for_update=lock or None)
 
     def _load(
         self, mapper: Mapper[Any], states: list[InstanceState[Any]], options: list[Any], lock: bool

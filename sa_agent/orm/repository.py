@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -15,18 +14,17 @@ from weakref import WeakSet
 from sqlalchemy import Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
-from sqlalchemy.orm.attributes import set_committed_value
 
 from ..config import Commit
 from ..core.outbox import ConversationId, Outbox
 from ..core.protocols import Address, Change, TryAgain, reentered, turn_state
-from ..errors import Busy, ConfigError, InputError, LeaseLost, StateError
+from ..core.time_limit import TimeLimit
+from ..errors import Busy, ConfigError, LeaseLost, StateError
 from ..formats import open_column
 from ..memory.sql.facts import OwnersFacts
 from ..memory.sql.owner import Owner
 from ..memory.sql.search import RowIndex
 from ..sql.dialects.base import LockAttempt, RowMissing, WouldBlockHolder
-from ..sql.dialects.mysql import statement_size
 from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
@@ -34,28 +32,16 @@ from ..state.entry import Entry
 from ..state.query import Query
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
+from . import announced, hidden_rows, kept, sizes, tool_step
 from .binding import Binding
-from .schema import AgentSchema
+from .fence import Fence, is_cancelled_in, open_turn_in
+from .lost_commit import Trace
 from .transaction_end import on_transaction_end
 from .transactions import Transactions
 
 T = TypeVar("T")
 
-log = logging.getLogger("sa_agent")
-
-#: Past this many characters a turn's cost is mostly rewriting the column.
-_LARGE = 1_000_000
 _REPOSITORIES = "sa_agent.repositories"
-
-_advised: WeakSet[AgentSchema] = WeakSet()
-
-
-@dataclass(frozen=True)
-class _Fence:
-    """What the two small columns hold for as long as the row is ours."""
-
-    revision: int
-    lease: datetime | None
 
 
 class RowRepository:
@@ -69,7 +55,10 @@ class RowRepository:
         self._statements = binding.statements
         self._row = row
         self._transactions = Transactions(session, binding, commit, row)
-        self._fence = _Fence(0, None)
+        self._fence = Fence()
+        #: The attributes that this transaction has written, and the approvals that we found.
+        self._written: dict[str, Any] = {}
+        self._approvals: set[str] = set()
         #: Whether we committed the lease ourselves, so that no rollback can take it back.
         self._lease_committed = False
         #: The database's time at the claim, and this process's clock then.
@@ -78,6 +67,10 @@ class RowRepository:
     @property
     def label(self) -> str:
         return self._transactions.label
+
+    @property
+    def joined(self) -> bool:
+        return self._transactions.joined
 
     @property
     def address(self) -> Address:
@@ -114,27 +107,19 @@ class RowRepository:
         refresh: bool,
         enclosing: Collection[Address],
     ) -> tuple[TurnState, T]:
-        try:
-            with self._transaction():
-                if enclosing and self.address in enclosing:
-                    raise reentered(self.label)
-                locked = self._lock()
-                state = turn_state(self, self._open(locked.text) if read else Document())
-                if refresh:
-                    self._refresh(locked)
-                before = state.document.copy()
-                result, hold = change(state)
-                if hold or state.document != before:
-                    self._write(state.document, hold=hold)
-        except Exception as error:
-            # Contention that is not a `TryAgain` is in the caller's transaction.
-            waiting_is_futile = isinstance(error, WouldBlockHolder)
-            if not (waiting_is_futile or self._transactions.is_contention(error)):
-                raise
-            raise Busy(
-                f"{self.label} is busy with another turn, which your open transaction would "
-                "hold up or never see end. Commit or roll back, then try again."
-            ) from (None if waiting_is_futile else error)
+        with self._busy_in_callers_transaction(), self._transaction(more_follow=refresh):
+            if enclosing and self.address in enclosing:
+                raise reentered(self.label)
+            locked = self._lock()
+            state = turn_state(self, self._open(locked.text) if read else Document())
+            self._fence = replace(self._fence, receipts=state.document.receipts)
+            if refresh:
+                self._refresh(locked)
+            before = state.document.copy()
+            self._approvals = {request.approval.id for request in before.approvals}
+            result, hold = change(state)
+            if hold or state.document != before:
+                self._write(state.document, hold=hold)
         return state, result
 
     def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
@@ -143,12 +128,17 @@ class RowRepository:
             self._write(state.document, hold=hold)
         return result
 
-    def run_tool(self, state: TurnState, change: Change[T]) -> T | Exception:
-        before = state.copy()
+    def run_tool(
+        self, state: TurnState, change: Change[T], limit: TimeLimit | None
+    ) -> T | Exception:
+        before, tool = state.copy(), partial(change, state)
         with self._transaction():
             # Writing first fences and locks the row, and opens SQLite's transaction.
             self._move_lease(hold=True)
-            outcome = self._transactions.run_tool(partial(change, state))
+            if limit:
+                limit.start()
+                tool = partial(tool_step.within, limit, self._transactions, tool)
+            outcome = tool_step.run_tool(self._transactions, self._row, tool)
             if isinstance(outcome, Exception):
                 state.revert(before)
             self._write(state.document, hold=True)
@@ -165,12 +155,20 @@ class RowRepository:
             except (LeaseLost, RowMissing):
                 self.holding = False
 
-    def request_cancel(self) -> bool:
-        transactions, statement = self._transactions, self._statements.request_cancel
-        with transactions.run():
-            found = transactions.connection().execute(statement, transactions.key).rowcount > 0
-            transactions.wrote = found
-        return found
+    def request_cancel(self, wait: float) -> bool:
+        transactions, statements = self._transactions, self._statements
+        with self._busy_in_callers_transaction(), transactions.run():
+            connection, key = transactions.connection(), transactions.key
+            if not (transactions.joined or transactions.dialect.locks_rows):
+                wait = 0  # SQLite has no queue, and would look too seldom to get a turn
+            with transactions.dialect.waiting_at_most(connection, wait):
+                # A tool that has outlasted the lease renews it as it lets go of the row.
+                connection.execute(statements.await_step, key).all()
+                transactions.wrote = connection.execute(statements.request_cancel, key).rowcount > 0
+            if transactions.wrote:
+                turn = open_turn_in(connection.execute(statements.claimed, key).one())
+                transactions.trace = Trace(statements.claimed, key, partial(is_cancelled_in, turn))
+        return transactions.wrote
 
     def log(self, item: LogItem) -> None:
         with self._transactions.run():
@@ -196,7 +194,11 @@ class RowRepository:
     def _owner(self) -> Owner:
         mapper, schema, name = self._binding.mapper, self._schema, self._binding.spec.config.owner
         column = None if name is None else mapper.columns[name]
-        return Owner(self._transactions, mapper.persist_selectable, schema.key, schema.data, column)
+        source = mapper.persist_selectable
+        return Owner(self._transactions, source, schema.key, schema.data, column, self._hidden)
+
+    def _hidden(self, owner: Any) -> set[tuple[Any, ...]]:
+        return hidden_rows.of_owner(self._transactions.session, self._binding, owner)
 
     # Reading and claiming.
 
@@ -241,7 +243,7 @@ class RowRepository:
         )
         if (locked := transactions.dialect.lock(attempt)) is None:
             raise TryAgain
-        self._fence = _Fence(locked.revision, locked.lease)
+        self._fence = Fence(locked.revision, locked.lease)
         self._clocks = (locked.now, time.monotonic())
         if locked.lease is not None:  # a dead worker's, and this claim may have nothing to save
             self._move_lease(hold=False)
@@ -260,24 +262,42 @@ class RowRepository:
 
     # Writing.
 
-    def _transaction(self) -> ExitStack:
+    def _transaction(self, *, more_follow: bool = False) -> ExitStack:
         """``Transactions.run``, for a block that may move the lease."""
         with ExitStack() as stack:
             stack.push(partial(self._follow_lease, self._fence, self.holding))
-            stack.enter_context(self._transactions.run())
+            stack.enter_context(self._transactions.run(more_follow=more_follow))
             return stack.pop_all()
 
-    def _follow_lease(self, fence: _Fence, holding: bool, failure: object, *_: object) -> None:
+    def _follow_lease(self, fence: Fence, holding: bool, failure: object, *_: object) -> None:
         """A transaction has ended. ``fence`` and ``holding`` are from before it."""
-        transactions = self._transactions
+        transactions, written, self._written = self._transactions, self._written, {}
         if failure is not None:
             self._fence, self.holding = fence, holding
             return
+        kept.keep(self._row, written)
         if self._lease_committed and transactions.joined:
             on_transaction_end(transactions.session, undone=partial(self._free, fence))
         self._lease_committed = self.holding and not transactions.joined
 
-    def _free(self, fence: _Fence) -> None:
+    def _busy_in_callers_transaction(self) -> ExitStack:
+        """Contention that is not a `TryAgain` is in the caller's transaction."""
+
+        def explain(kind: object, error: BaseException | None, traceback: object) -> None:
+            is_futile = isinstance(error, WouldBlockHolder)
+            if is_futile or (
+                isinstance(error, Exception) and self._transactions.is_contention(error)
+            ):
+                raise Busy(
+                    f"{self.label} is busy with another turn, which your open transaction would "
+                    "hold up or never see end. Commit or roll back, then try again."
+                ) from (None if is_futile else error)
+
+        stack = ExitStack()
+        stack.push(explain)
+        return stack
+
+    def _free(self, fence: Fence) -> None:
         """The turn joined the caller's work midway, so the rollback left its first lease behind."""
         if isinstance(bind := self._transactions.bind, Engine):
             had = {"had_revision": fence.revision, "had_lease": fence.lease}
@@ -297,9 +317,11 @@ class RowRepository:
         rows = [history.to_row(key, entry) for entry in entries] if history else []
         if history:
             document.messages, document.in_table = [], True
-        stored = document.dump()
+        receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)
+        self._fence = replace(self._fence, receipts=receipts)
+        stored = {**document.dump(), "receipts": receipts.dump()}
         text = to_text(stored, self.label)
-        self._check_size([[text], *(row.values() for row in rows)])
+        sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
 
         with_message = self._statements.save_with_message if len(rows) == 1 and not spans else None
         if with_message is not None and transactions.dialect.inserts_from_update:
@@ -313,10 +335,13 @@ class RowRepository:
                 history.insert(connection, rows)
         if schema.passages:
             schema.passages.add(connection, key, entries, changes.notes)
-        if history is None and len(text) > _LARGE:
-            self._advise_table()
+        sizes.advise_table(schema, text, self.label)
 
-        set_committed_value(self._row, schema.attributes[0], stored if schema.holds_json else text)
+        self._written[schema.attributes[0]] = stored if schema.holds_json else text
+        if transactions.joined:
+            pending = [held.approval for held in document.approvals if not held.decision]
+            new = [approval for approval in pending if approval.id not in self._approvals]
+            announced.note(transactions.session, self.address, self.label, new, pending)
         if not hold and self._binding.on_update and self._row in transactions.session:
             transactions.session.refresh(self._row, self._binding.on_update)
         self._send(changes, document.last_turn)
@@ -340,9 +365,11 @@ class RowRepository:
             moved = {"new_revision": new, "new_lease": lease}
             if connection.execute(statement, key | fence | moved | values).rowcount:
                 self.cancel_requested |= cancelled
-                self._fence, self.holding, self._transactions.wrote = _Fence(new, lease), hold, True
-                set_committed_value(self._row, self._schema.attributes[1], new)
-                set_committed_value(self._row, self._schema.attributes[2], lease)
+                self._fence, self.holding = Fence(new, lease, had.receipts), hold
+                self._written |= zip(self._schema.attributes[1:], (new, lease), strict=True)
+                shows = self._fence.is_saved_in if revisions else self._fence.is_lease_in
+                self._transactions.wrote = True
+                self._transactions.trace = Trace(self._statements.claimed, key, shows)
                 return
         if connection.execute(self._statements.peek, key).first() is None:
             raise RowMissing
@@ -359,27 +386,3 @@ class RowRepository:
     def _conversation_id(self) -> ConversationId:
         key, tenant = self._transactions.key, self._transactions.tenant
         return self._binding.conversation_id(key, tenant, self._owner.value())
-
-    def _check_size(self, rows: Iterable[Iterable[Any]]) -> None:
-        """MySQL drops the connection on a statement that is too long."""
-        for row in rows:
-            texts = [value for value in row if isinstance(value, str)]
-            if sum(map(len, texts)) < _LARGE // 8:
-                continue
-            limit = self._transactions.dialect.statement_limit(self._transactions.connection())
-            if limit is None:
-                return
-            if (size := statement_size(texts)) > limit:
-                raise InputError(
-                    f"Saving {self.label} takes a statement of {size:,} bytes, and the server's "
-                    f'max_allowed_packet is {limit:,}. Raise that, or use history="table".'
-                )
-
-    def _advise_table(self) -> None:
-        if self._schema not in _advised:
-            _advised.add(self._schema)
-            log.warning(
-                'The conversation of %s is past 1 MB, all rewritten at each step. history="table" '
-                "makes a turn cost the same at any length; `sa-agent migration` moves the rows.",
-                self.label,
-            )

@@ -48,7 +48,7 @@ class Statements:
         text = cast(data, Text).label("text")
         self.load = select(text).where(this_row)
         self.peek: Any = select(free.label("free"), revision.label("revision")).where(this_row)
-        self.claimed = select(
+        self.claimed: Any = select(
             text,
             func.coalesce(revision, 0).label("revision"),
             type_coerce(lease, UtcDateTime).label("lease"),
@@ -61,6 +61,9 @@ class Statements:
         self.on_update = [c for c in table.c if c.onupdate is not None]
         pinned: dict[Any, Any] = {column: column for column in self.on_update}
         self.touch = update(table).where(this_row, free).values({lease: null(), **pinned})
+        self.await_step: Any = (
+            select(revision).where(this_row, lease.is_not(None)).with_for_update(key_share=True)
+        )
         self.request_cancel = (
             update(table).where(this_row, ~free).values({revision: -func.abs(revision), **pinned})
         )

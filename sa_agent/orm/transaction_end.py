@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from ..errors import UncommittedTurnWarning
 from ..sql import compat
+
+log = logging.getLogger("sa_agent")
 
 _KEY = "sa_agent.outcomes"
 
@@ -21,6 +25,8 @@ class _Expected:
     lost: str | None
     committed: Callable[[], object] | None
     undone: Callable[[], object] | None
+    reverted: Callable[[], object] | None
+    is_rolled_back: bool = False
 
 
 def on_transaction_end(
@@ -29,11 +35,13 @@ def on_transaction_end(
     lost: str | None = None,
     committed: Callable[[], object] | None = None,
     undone: Callable[[], object] | None = None,
+    reverted: Callable[[], object] | None = None,
 ) -> None:
     """Call ``committed`` after the commit. If the session closes instead, warn of ``lost``.
 
     A rollback, of the transaction or of the savepoint that is open now, cancels both. Unless the
-    transaction commits, ``undone`` is called when it ends.
+    transaction commits, ``undone`` is called when it ends. ``reverted`` is called then after
+    either kind of rollback.
     """
     if not session.in_transaction():
         compat.autobegin(session)
@@ -42,7 +50,14 @@ def on_transaction_end(
         event.listen(session, "after_commit", watch.committed)
         event.listen(session, "after_rollback", watch.rolled_back)
         event.listen(session, "after_transaction_end", watch.ended)
-    session.info[_KEY].expected.append(_Expected(_innermost(session), lost, committed, undone))
+    expected = _Expected(_innermost(session), lost, committed, undone, reverted)
+    session.info[_KEY].expected.append(expected)
+
+
+def report_lost(message: str) -> None:
+    """A warning shows once for each place, and seldom reaches a server's logs."""
+    log.error("%s", message)
+    warnings.warn(message, UncommittedTurnWarning, stacklevel=3)
 
 
 def _innermost(session: Session) -> SessionTransaction | None:
@@ -66,7 +81,7 @@ class _Watch:
     def rolled_back(self, session: Session) -> None:
         undone = _innermost(session)
         self.expected = [
-            replace(item, lost=None, committed=None) if _inside(item.transaction, undone) else item
+            replace(item, is_rolled_back=True) if _inside(item.transaction, undone) else item
             for item in self.expected
         ]
 
@@ -75,17 +90,26 @@ class _Watch:
             return
         expected, committed = self.expected, self._committed
         self.expected, self._committed = [], False
+        kept = [item for item in expected if not item.is_rolled_back]
         if committed:
-            _call_all([item.committed for item in expected if item.committed])
-            return
-        _call_all([item.undone for item in expected if item.undone])
-        if lost := next((item.lost for item in expected if item.lost), None):
-            warnings.warn(
-                f"{lost} is lost: it was part of your transaction, and the session closed "
-                "without session.commit().",
-                UncommittedTurnWarning,
-                stacklevel=2,
-            )
+            calls = [item.committed for item in kept]
+        else:
+            calls = [item.undone for item in expected]
+            calls += [partial(_report_first_lost, kept)]
+        calls += [item.reverted for item in expected if item.is_rolled_back]
+        _call_all([call for call in calls if call])
+
+    def __del__(self) -> None:
+        """A session that is dropped unclosed fires no event."""
+        _report_first_lost([item for item in self.expected if not item.is_rolled_back])
+
+
+def _report_first_lost(expected: list[_Expected]) -> None:
+    if lost := next((item.lost for item in expected if item.lost), None):
+        report_lost(
+            f"{lost} is lost: it was part of your transaction, and the session closed "
+            "without session.commit()."
+        )
 
 
 def _call_all(functions: list[Callable[[], object]]) -> None:

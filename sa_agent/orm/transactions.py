@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Self, TypeVar
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
 
-from sqlalchemy import Connection, Engine, Select, event, inspect
+from sqlalchemy import Connection, Engine, Select, exc, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.exc import ObjectDeletedError
 
 from ..config import Commit
-from ..core.protocols import TryAgain
+from ..core.lease import outage_patience
+from ..core.protocols import TryAgain, Unreachable
 from ..errors import AgentError, ConfigError, StateError
+from ..sql import compat
 from ..sql.dialects import required_support
 from ..sql.dialects.base import RowMissing
-from . import callers_work
+from . import callers_work, primary
 from .binding import Binding
+from .lost_commit import Trace, has_landed
 from .refresh import LoadedAttributes
+from .request_settings import RequestSettings
 from .transaction_end import on_transaction_end
 
-T = TypeVar("T")
-
-_IN_TOOL = "sa_agent.in_tool"
+IN_TOOL = "sa_agent.in_tool"
 
 
 class Transactions:
@@ -33,7 +35,7 @@ class Transactions:
         self, session: Session, binding: Binding, commit: Commit, row: Any = None, subject: str = ""
     ) -> None:
         self.session = session
-        self.bind = session.get_bind(mapper=binding.mapper)
+        self.bind = primary.primary_of(session, binding.mapper)
         self.dialect = required_support(self.bind.dialect)
         #: The row's key as bind parameters, and its schema. Known from the first transaction on.
         self.key: dict[str, Any] = {}
@@ -41,12 +43,21 @@ class Transactions:
         #: Whether the latest transaction is the caller's, and whether it has changed anything.
         self.joined = False
         self.wrote = False
+        #: Left by a transaction that must not be repeated unless it is known to be undone.
+        self.trace: Trace | None = None
         self._binding = binding
         self._commit = commit
         self._row = row
         self._subject = subject
         self._translation: Any = None
-        self._writing = False
+        self._settings: RequestSettings | None = None
+        self._has_begun = False
+        #: What a rollback expired while the database was away.
+        self._unrestored: LoadedAttributes | None = None
+        # The rest are of the latest transaction.
+        self._connection: Connection | None = None
+        self._writing = self._more_follow = self._refreshed = False
+        self._unpin: Callable[[], object]
 
     @property
     def label(self) -> str:
@@ -64,55 +75,108 @@ class Transactions:
         return callers_work.has_run_writes(self.session)
 
     def connection(self) -> Connection:
-        connection = self.session.connection(bind_arguments={"mapper": self._binding.mapper})
+        try:
+            connection = self.session.connection(bind_arguments={"mapper": self._binding.mapper})
+        except (DBAPIError, exc.TimeoutError, OSError) as error:
+            if self.joined or getattr(error, "statement", None):  # the latter is a hook's
+                raise
+            raise Unreachable(error) from error
         # Set on a connection, this would end with our first commit.
         self._translation = self._translation or callers_work.translation_of(connection)
         if self._translation:
             connection.execution_options(schema_translate_map=self._translation)
+        self._connection = connection
         return connection
 
-    def run(self, *, write: bool = True) -> Self:
+    def run(self, *, write: bool = True, more_follow: bool = False) -> Self:
         """For ``with``: all of the block or none. Raises `TryAgain` if it may pass another time.
 
         This is no ``@contextmanager``, which cannot pass on an app's frozen exception.
         """
-        self.wrote, self._writing = False, write
+        self.wrote, self.trace, self._connection, self._refreshed = False, None, None, False
+        self._writing, self._more_follow = write, more_follow
         return self
 
     def __enter__(self) -> None:
-        session = self.session
-        self.joined = True  # until known otherwise, an error is not ours to undo
+        self._unpin = primary.pin(self.session, self._binding.mapper)
         try:
-            self.joined = self._joins() if self._writing else session.in_transaction()
-            if not (session.in_transaction() or session.autobegin):
-                session.begin()
-            if self._row is not None and not self.key:
-                self.locate()
+            self._begin()
         except BaseException as error:
-            self._fail(error)
+            self.__exit__(None, error, None)
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
-            self._fail(error)
-        elif not self.joined:
-            try:
-                callers_work.commit_without_expiring(self.session)
-            except BaseException as failure:
-                self._fail(failure)
-                raise
-        elif self.wrote:
-            on_transaction_end(self.session, lost=f"What {self.label} just did")
+        try:
+            if error is not None:
+                self._fail(error)
+            elif not self.joined:
+                self._end()
+            elif self.wrote:
+                on_transaction_end(self.session, lost=f"What {self.label} just did")
+        finally:
+            self._unpin()
+
+    def _begin(self) -> None:
+        session = self.session
+        self.joined = True  # until known otherwise, an error is not ours to undo
+        self.joined = self._joins() if self._writing else session.in_transaction()
+        if self._writing and not self.joined:
+            # The turn must fail now, before a model is paid, if its commits drop a setting.
+            if self._note_settings() and self._more_follow:
+                callers_work.commit_without_expiring(session)
+            self._has_begun = True
+        if not (session.in_transaction() or session.autobegin):
+            session.begin()
+        if self._settings:
+            self._settings.check(self.connection(), self.label)
+        if self._unrestored:
+            self.connection()
+            self._unrestored.restore()
+            self._unrestored = None
+        if self._row is not None and not self.key:
+            self.locate()
+
+    def _note_settings(self) -> bool:
+        names = None if self._has_begun else callers_work.settings_made(self.session)
+        if names is None or self._settings:
+            return False
+        self._settings = RequestSettings(self.dialect, self.connection(), names)
+        return True
+
+    def _end(self) -> None:
+        session = self.session
+        try:
+            callers_work.commit_without_expiring(session)
+        except BaseException as error:
+            landed: bool | None = False
+            if self.trace and isinstance(error, Exception) and self._is_dropped(error):
+                seconds = outage_patience(self._binding.spec.config)
+                landed = has_landed(
+                    self.trace, session, self.bind.engine, self._translation, seconds
+                )
+            if landed:
+                compat.finish_commit(session)
+                return
+            if landed is None:
+                self._undo(error)
+                error.add_note(
+                    f"It is not known whether this step of {self.label} was saved. Read "
+                    "messages() before you repeat the call, unless it had a key=."
+                )
+            else:
+                self._fail(error)
+            raise
 
     def _fail(self, error: BaseException) -> None:
         """Undo what is ours to undo, and raise a better error if there is one."""
+        can_retry = isinstance(error, Exception) and self.can_retry(error)
         if not self.joined:
-            self._undo(harmless=isinstance(error, AgentError) and not self.wrote)
+            self._undo(error)
         if isinstance(error, RowMissing | ObjectDeletedError):
             raise StateError(f"{self.label} is no longer in the database.") from None
         if isinstance(error, DBAPIError) and self._binding.schema.is_missing_in(error):
             raise ConfigError(self._binding.migration_advice) from error
-        if isinstance(error, Exception) and self._can_retry(error):
+        if isinstance(error, Exception) and can_retry:
             raise TryAgain(error, rival=self.is_contention(error)) from error
 
     def locate(self) -> None:
@@ -122,8 +186,14 @@ class Transactions:
         self.key, self.tenant = self._binding.key_of(state), self._binding.tenant(self.connection())
 
     def _joins(self) -> bool:
-        session = self.session
-        if self._commit is False or session.info.get(_IN_TOOL):
+        session, in_tool = self.session, self.session.info.get(IN_TOOL)
+        if self._commit == "strict":
+            if in_tool or callers_work.opened_by_caller(session):
+                where = "a @tool" if in_tool else "session.begin()"
+                raise not_strict(self.label, f"it was called inside {where}", "Call it outside")
+            if not self._has_begun and callers_work.holds_callers_work(session, settings=False):
+                raise not_strict(self.label, "the session has changes of yours", "Commit first")
+        if self._commit is False or in_tool:
             return True
         if self._commit == "auto":
             return callers_work.is_callers(session)
@@ -135,22 +205,30 @@ class Transactions:
         if callers_work.holds_callers_work(session):
             # On its own, so that a retry of our work cannot roll the caller's back.
             self.connection()
+            self._note_settings()
             callers_work.commit_without_expiring(session)
         return False
 
-    def _undo(self, *, harmless: bool) -> None:
-        session = self.session
-        with suppress(SQLAlchemyError):  # the first error says more
-            if harmless and session.is_active and not session.dirty:
-                # A rollback would expire the caller's objects, and end an outer test transaction.
+    def _undo(self, error: BaseException) -> None:
+        session, transaction = self.session, self.session.get_transaction()
+        is_harmless = isinstance(error, AgentError) and not self.wrote
+        with suppress(SQLAlchemyError, OSError):  # the first error says more
+            # A rollback would expire the caller's objects, and end an outer test transaction.
+            if isinstance(error, Unreachable) or self._is_dropped(error):
+                if transaction and not (self._refreshed or session.dirty or session.new):
+                    return transaction.close()
+            elif is_harmless and session.is_active and not session.dirty:
                 with suppress(SQLAlchemyError):
                     return callers_work.commit_without_expiring(session)
             loaded = LoadedAttributes(session, session.identity_map.values(), self._row)
-            session.rollback()
+            self._unrestored = loaded.including(self._unrestored)
+            with suppress(SQLAlchemyError, OSError):
+                session.rollback()
             try:
                 loaded.restore()
+                self._unrestored = None
                 callers_work.commit_without_expiring(session)
-            except SQLAlchemyError:
+            except (SQLAlchemyError, OSError):
                 session.rollback()
         return None
 
@@ -162,68 +240,27 @@ class Transactions:
     def is_contention(self, error: Exception) -> bool:
         return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
 
-    def _can_retry(self, error: Exception) -> bool:
-        dropped = isinstance(error, DBAPIError) and error.connection_invalidated
-        return not self.joined and (dropped or self.is_contention(error))
+    def _is_dropped(self, error: BaseException) -> bool:
+        invalidated = self._connection is not None and self._connection.invalidated
+        said = isinstance(error, DBAPIError) and error.connection_invalidated
+        return isinstance(error, Exception) and (invalidated or said)
+
+    def can_retry(self, error: Exception) -> bool:
+        if self.joined or isinstance(error, TryAgain):
+            return False
+        return self._is_dropped(error) or self.is_contention(error)
 
     def refresh(self, *, everything: bool) -> LoadedAttributes:
-        session = self.session
+        session, self._refreshed = self.session, True
         session.flush()
         loaded = LoadedAttributes(
             session, session.identity_map.values() if everything else (), self._row
         )
+        self._unrestored = loaded
         loaded.expire()
         loaded.restore(lock=self.must_lock_to_read)
+        self._unrestored = None
         return loaded
-
-    def run_tool(self, tool: Callable[[], T]) -> T | Exception:
-        """In a savepoint, on fresh data. If it raises, its writes are undone."""
-        session, label = self.session, self.label
-        loaded = self.refresh(everything=True)
-        savepoint = session.begin_nested()
-        root = session.get_transaction()
-        try:
-            with self._guarded(label):
-                result = tool()
-                session.flush()
-                if session.get_transaction() is not root:
-                    raise _not_the_tools(label, "rollback")
-                if self._row not in session:
-                    raise ConfigError(
-                        f"A tool of {label} removed its own row, where its result must be saved. "
-                        "Have it mark the row, and delete that after the turn."
-                    )
-            savepoint.commit()
-        except BaseException as error:
-            if session.get_transaction() is not root:
-                raise _not_the_tools(label, "rollback") from error
-            if isinstance(error, Exception) and self._can_retry(error):
-                raise
-            while session.get_nested_transaction() not in (savepoint.parent, None):
-                session.get_nested_transaction().rollback()  # type: ignore[union-attr]
-            if not isinstance(error, Exception):
-                raise
-            loaded.restore()
-            return error
-        loaded.restore()  # what the flush expired, such as a server's default
-        return result
-
-    @contextmanager
-    def _guarded(self, label: str) -> Iterator[None]:
-        session = self.session
-        ours = session.get_nested_transaction()
-
-        def refuse_commit(session: Session) -> None:
-            if session.get_nested_transaction() in (ours, None):
-                raise _not_the_tools(label, "commit")
-
-        nested, session.info[_IN_TOOL] = session.info.get(_IN_TOOL), True
-        event.listen(session, "before_commit", refuse_commit)
-        try:
-            yield
-        finally:
-            event.remove(session, "before_commit", refuse_commit)
-            session.info[_IN_TOOL] = nested
 
     def leave_session(self) -> None:
         if isinstance(self.bind, Engine):
@@ -234,8 +271,8 @@ class Transactions:
             self.session = type(self.session)(bind=self.bind, info=info)
 
 
-def _not_the_tools(label: str, method: str) -> ConfigError:
+def not_strict(label: str, cause: str, fix: str) -> ConfigError:
     return ConfigError(
-        f"A tool of {label} called session.{method}(). Remove that: the tool's writes are "
-        "committed with its result, and rolled back if it raises."
+        f'{label} has commit="strict", so it must commit by itself, but {cause}. {fix}, or pass '
+        "commit=False and commit afterwards."
     )

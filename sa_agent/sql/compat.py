@@ -5,26 +5,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import URL, Connection
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.orm import Mapper, Session, SessionTransaction
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.util import await_only, greenlet_spawn
 from sqlalchemy.util.concurrency import in_greenlet
 
 __all__ = [
     "add_postgresql_type",
+    "as_if_flushing",
     "autobegin",
     "await_only",
     "commits",
     "defer",
     "escape_percents",
+    "finish_commit",
     "greenlet_spawn",
     "has_async_driver",
     "has_connected",
+    "has_execute_hooks",
     "in_greenlet",
+    "loader_of",
+    "run_begin_hooks",
+    "set_loader",
 ]
 
 
@@ -40,6 +48,49 @@ def has_connected(transaction: SessionTransaction) -> bool:
 def commits(transaction: SessionTransaction, connection: Connection) -> bool:
     """False where the session has joined a transaction that was open on the connection."""
     return transaction._connections[connection][2]
+
+
+def has_execute_hooks(session: Session) -> bool:
+    return bool(session.dispatch.do_orm_execute)
+
+
+def run_begin_hooks(session: Session, connection: Connection) -> None:
+    """The ``after_begin`` hooks, for a connection that the session does not have."""
+    session.dispatch.after_begin(session, session.get_transaction(), connection)
+
+
+def finish_commit(session: Session) -> None:
+    """Do the rest of a ``commit()`` that raised though the database had committed."""
+    transaction = session.get_transaction()
+    assert transaction is not None
+    for _, other, commits, _ in set(transaction._connections.values()):
+        if commits and other.is_active:
+            other.commit()
+    try:
+        session.dispatch.after_commit(session)
+    finally:
+        transaction.close()
+
+
+@contextmanager
+def as_if_flushing(session: Session) -> Iterator[None]:
+    """SQLAlchemy's own recipe for routing to a primary tests this."""
+    was, session._flushing = session._flushing, True
+    try:
+        yield
+    finally:
+        session._flushing = was
+
+
+def loader_of(state: InstanceState[Any], name: str) -> object:
+    return state.callables[name] if name in state.callables else None  # noqa: SIM401
+
+
+def set_loader(state: InstanceState[Any], name: str, loader: Any) -> None:
+    """What one object's attribute calls when it has no value, until it is next expired."""
+    others = {key: value for key, value in dict(state.callables).items() if key != name}
+    state.callables = others if loader is None else {**others, name: loader}
+    state.expired_attributes.discard(name)
 
 
 def defer(mapper: Mapper[Any], name: str, group: str) -> None:

@@ -34,6 +34,10 @@ class StoredApproval:
     def call(self) -> ToolCall:
         return ToolCall(self.call_id, self.approval.name, self.approval.args)
 
+    @property
+    def is_denied(self) -> bool:
+        return self.decision is not None and self.decision.status == "denied"
+
     def covers(self, call: ToolCall) -> bool:
         return same_call(self.call, call)
 

@@ -17,6 +17,7 @@ from .encoding import MAX_DOCUMENT, dumps, expect, pack, read_time, unpack, with
 from .entry import Entry
 from .fact import Fact, Note, dump_fact, load_fact
 from .message import Summary, Usage, dump_usage, load_usage, load_withheld
+from .receipts import Receipts
 from .record import Kind, LogItem
 
 FORMAT = 1
@@ -82,6 +83,8 @@ class Document:
     #: The messages held here. With a history table, only those not moved there yet.
     messages: list[Entry] = field(default_factory=list)
     changes: Changes = field(default_factory=Changes)
+    #: Read from a row's column, and written only there: they say nothing of the conversation.
+    receipts: Receipts = field(default_factory=Receipts, compare=False)
 
     def copy(self) -> Document:
         return replace(
@@ -169,6 +172,7 @@ class Document:
                 summary=_load_summary(stored["summary"]) if "summary" in stored else None,
                 facts={fact.key: fact for fact in map(load_fact, stored.get("facts", ()))},
                 in_table=bool(stored.get("in_table")),
+                receipts=Receipts.load(stored.get("receipts")),
                 messages=[
                     Entry.load(item) for item in expect(stored["messages"], list, "messages")
                 ],

@@ -28,7 +28,7 @@ from ..events import ReasoningEvent, TextEvent
 from ..state.encoding import clean_text
 from ..state.entry import Entry
 from ..state.model_messages import to_messages
-from . import compat
+from . import approved_calls, compat
 from .additions import Enqueued, loading, new_records
 from .endings import check_calls_whole, check_not_refused
 from .history import History, Part
@@ -60,6 +60,9 @@ class AgentLoop:
 
     async def to_end(self) -> Any:
         """Continue the open turn. Returns its output, or the calls that wait."""
+        if approved_calls.denied(self._lease.state):
+            await self._lease.save(approved_calls.settle_denied)
+            await self._reporter.catch_up(self._lease.state.entries)
         if self._late_approval:
             [call] = self._lease.state.open_calls().values()
             loads = loading(call.name, self._lease.spec.config.capabilities)
@@ -80,8 +83,8 @@ class AgentLoop:
         capabilities, request = self._lease.spec.config.capabilities, self._request
         return bool(capabilities and request and request.was_stopped_by(raised))
 
-    def record_partial(self) -> bool:
-        return self._stream is not None and self._recorder.partial(self._stream.response)
+    def record_partial(self, marks: dict[str, Any]) -> bool:
+        return self._stream is not None and self._recorder.partial(self._stream.response, marks)
 
     async def probe(self, without: set[Part], turn: Sequence[Entry] | None) -> Exception | None:
         """The model's error for such a request, if any. Its response is counted and dropped."""

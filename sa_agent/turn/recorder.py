@@ -23,6 +23,7 @@ from ..state.entry import Entry, note
 from ..state.message import Usage
 from ..state.turn_state import TurnState
 from . import additions, compat
+from .approved_calls import settle_refused
 from .repairs import clean_response
 from .reporter import Reporter
 
@@ -75,7 +76,7 @@ class Recorder:
             self._lease.state.add(replace(self._held, usage=self._unrecorded))
         self._held, self._unrecorded = None, Usage()
 
-    def partial(self, response: ModelResponse) -> bool:
+    def partial(self, response: ModelResponse, marks: dict[str, Any]) -> bool:
         """Keep the text of a response that was cancelled; half a call or thought is no use."""
         self.count([response])
         parts = [TextPart(part.content) for part in response.parts if isinstance(part, TextPart)]
@@ -84,7 +85,7 @@ class Recorder:
         cut = ModelResponse(parts, model_name=response.model_name)
         cut = replace(cut, provider_name=response.provider_name, provider_url=response.provider_url)
         entry = model_messages.from_response(clean_response(cut))
-        self._held = replace(entry, metadata={"interrupted": True})
+        self._held = replace(entry, metadata={"interrupted": True}, marks=marks)
         self._keep_held()
         return True
 
@@ -140,7 +141,8 @@ class Recorder:
         calls = self._lease.state.open_calls()
         for part in parts:
             if isinstance(part, ToolReturnPart):
-                state.settle(calls[part.tool_call_id], model_messages.from_parts("tool", [part]))
+                said = model_messages.from_parts("tool", [part])
+                settle_refused(state, calls[part.tool_call_id], said, self._lease.label)
             else:
                 state.add(model_messages.from_parts("system", [part]))
 

@@ -5,13 +5,14 @@ Each start runs in the transaction that claims the conversation.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from ..core.protocols import Repository
+from ..core.protocols import Repository, turn_state
 from ..errors import Cancelled, InputError, mentioning
 from ..state.approval import Decision, StoredApproval
+from ..state.document import Document, OpenTurn
 from ..state.encoding import digest
 from ..state.entry import Entry
 from ..state.query import Query
@@ -37,7 +38,7 @@ def with_prompt(
             )
         if turn and turn.key == key:
             return _continue(state, schema)
-        if found and (outcome := _again(key, found[-1].turn, repository, state, schema)):
+        if found and (outcome := _again(key, prompt, found[-1].turn, repository, state, schema)):
             return outcome
         entry = replace(entry, key=key, marks={**entry.marks, "prompt": prompt})
     elif turn and turn.prompt == prompt:
@@ -79,20 +80,45 @@ def resume(repository: Repository, state: TurnState, schema: Any) -> Outcome:
     return _continue(state, schema) if turn else False
 
 
-def _again(key: str, turn: int, repository: Repository, state: TurnState, schema: Any) -> Outcome:
-    """What became of the closed turn with this key. False if it is safe to start over."""
-    entries = _turn_entries(repository, state, turn)
-    requests = [held for held in state.document.approvals if held.key == key]
+def _again(
+    key: str, prompt: str, turn: int, repository: Repository, state: TurnState, schema: Any
+) -> Outcome:
+    """What became of the closed turn with this key. False if it has made way for a new one."""
+    document, entries = state.document, _turn_entries(repository, state, turn)
+    requests = [held for held in document.approvals if held.key == key]
     if decided := next((held for held in requests if held.decision), None):
         return _bring_outcome(state, decided)
     if requests or any("final" in entry.marks for entry in entries):
         return reply_from(entries, [held.approval for held in requests], schema)
-    if any(entry.tool_calls for entry in entries):
+    has_acted = any(entry.tool_calls for entry in entries)
+    # Its consumer left in the middle of the answer, as opposed to a cancel().
+    can_go_on = "left" in entries[-1].marks if has_acted else all(map(_is_cut, entries[1:]))
+    if can_go_on and _is_last(document, turn):
+        document.turn = OpenTurn(turn, prompt=prompt, key=key)
+        state.entries = [e for e in turn_state(repository, document).entries if not _is_cut(e)]
+        _drop(document, filter(_is_cut, entries))
+        return True
+    if has_acted:
         raise Cancelled(
             f"The turn of {repository.label} with this key= was closed after it called tools "
             "and before it answered. Read messages(), then ask again with a new key."
         )
+    _drop(document, [entry for entry in entries if entry.key == key or _is_cut(entry)])
     return False
+
+
+def _is_cut(entry: Entry) -> bool:
+    return entry.role == "assistant" and entry.metadata.get("interrupted") is True
+
+
+def _is_last(document: Document, turn: int) -> bool:
+    is_summarized = document.summary is not None and document.summary.last_seq >= turn
+    return document.last_turn == turn and document.turn is None and not is_summarized
+
+
+def _drop(document: Document, entries: Iterable[Entry]) -> None:
+    for entry in entries:
+        document.drop(entry.seq, entry.seq)
 
 
 def _check_agrees(decision: Decision, record: dict[str, Any], label: str) -> None:

@@ -30,6 +30,7 @@ from pydantic_ai.tools import ToolDefinition, ToolDenied
 
 from ..core.lease import Lease, log
 from ..core.protocols import Change
+from ..core.time_limit import TimedOut, TimeLimit
 from ..errors import ConfigError, ToolError
 from ..state import model_messages
 from ..state.encoding import MAX_TEXT
@@ -48,6 +49,7 @@ T = TypeVar("T")
 
 _UNLIMITED = 10_000
 FAILED = "The tool failed with an internal error. Its database changes were undone."
+TIMED_OUT = "The tool ran out of time. Its database changes were undone."
 FAILED_PLAIN = "The tool failed with an internal error."
 
 
@@ -111,7 +113,7 @@ class ToolCalls(AbstractCapability[Any]):
             raise ApprovalRequired
         if ctx.tool_call_approved and state.repeats_earlier(ours):
             return await self.save(lambda draft: draft.add(answer(ours, REPEATED, "skipped")).text)
-        if request and request.decision and request.decision.status == "denied":
+        if request and request.is_denied:  # the model made the call again
             return await self.save(lambda draft: draft.settle(ours, denial(request, ours)).text)
         async with self._slots:
             self.lease.check_cancelled()
@@ -202,21 +204,29 @@ class RunningTool:
         else:
             label = self.tool_calls.lease.label
             log.error("The tool %s of %s failed.", self.call.name, label, exc_info=error)
-            entry = answer(self.call, self._failed, "failed")
+            said = TIMED_OUT if isinstance(error, TimedOut) and self.is_method else self._failed
+            entry = answer(self.call, said, "failed")
             told = ToolFailed(entry.text)
         await self._save_result(entry)
         return told
 
-    async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any:
+    async def in_session(
+        self, method: Callable[[], Any], *, is_async: bool, timeout: float | None
+    ) -> Any:
         """Run a ``@tool`` method, and commit its writes and its result together."""
         self.is_method = True
         lease = self.tool_calls.lease
         wait_for = lease.bridge.wait_for
+        limit = None if timeout is None else TimeLimit(timeout)
 
         def change(draft: TurnState) -> Entry:
             value = method()
             if inspect.isawaitable(value) and wait_for:
-                value = wait_for(value)
+                # Cancelling a query drops its connection, and the caller's transaction with it.
+                seconds = limit.left if limit and not lease.repository.joined else None
+                value = wait_for(_within(seconds, value))
+            if limit:
+                limit.check()
             self.returned = value
             entry = self._entry(value)
             self._first_text = entry.text
@@ -228,7 +238,7 @@ class RunningTool:
                     f"The tool {self.call.name} of {lease.label} is an async def, so it needs "
                     "aask() or atalk(), on an AsyncSession. Or make it a plain def."
                 )
-            outcome = await lease.run_tool(change)
+            outcome = await lease.run_tool(change, limit)
         except Exception as error:
             self.fatal = error
             raise
@@ -274,3 +284,13 @@ class RunningTool:
         if result.content:
             parts.append(UserPromptPart(result.content))
         return parts
+
+
+async def _within(seconds: float | None, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds) as clock:
+            return await work
+    except TimeoutError:
+        if clock.expired():
+            raise TimedOut("It was cancelled at its timeout.") from None
+        raise

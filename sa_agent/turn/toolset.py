@@ -7,6 +7,7 @@ import inspect
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -26,7 +27,9 @@ class Invocation(Protocol):
     @property
     def context(self) -> ToolContext: ...
 
-    async def in_session(self, method: Callable[[], Any], *, is_async: bool) -> Any: ...
+    async def in_session(
+        self, method: Callable[[], Any], *, is_async: bool, timeout: float | None
+    ) -> Any: ...
 
 
 current: contextvars.ContextVar[Invocation] = contextvars.ContextVar("sa_agent_invocation")
@@ -78,10 +81,11 @@ def _tool(spec: Spec, function: Any, options: ToolOptions, method: str | None) -
     name = options.name or method or getattr(function, "__name__", None)
     try:
         return Tool(
-            _adapt(function, method) if inspect.isroutine(function) else function,
+            _adapt(function, method, options.timeout) if inspect.isroutine(function) else function,
             name=name,
             description=options.description,
             sequential=method is not None,  # they share the session
+            timeout=None if method else options.timeout,
         )
     except (UserError, PydanticUserError, NameError, AttributeError) as error:
         raise ConfigError(
@@ -89,7 +93,7 @@ def _tool(spec: Spec, function: Any, options: ToolOptions, method: str | None) -
         ) from error
 
 
-def _adapt(function: Any, method: str | None) -> Callable[..., Any]:
+def _adapt(function: Any, method: str | None, timeout: float | None) -> Callable[..., Any]:
     """The function as the model sees it: no ``self``, no context, no return type."""
     parameters = list(inspect.signature(function).parameters.values())[1 if method else 0 :]
     written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
@@ -109,7 +113,8 @@ def _adapt(function: Any, method: str | None) -> Callable[..., Any]:
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if method is None:
             return await call(*args, **kwargs)
-        return await current.get().in_session(lambda: call(*args, **kwargs), is_async=is_async)
+        run = partial(call, *args, **kwargs)
+        return await current.get().in_session(run, is_async=is_async, timeout=timeout)
 
     adapted: Any = call_async if method or is_async else call
     shown = [

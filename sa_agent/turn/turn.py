@@ -28,7 +28,7 @@ from ..state.entry import Entry, note
 from ..state.message import Summary
 from ..state.reply import Reply, reply_from
 from ..state.turn_state import TurnState
-from . import summaries, window
+from . import approved_calls, summaries, takeover, window
 from .failures.recovery import Recovery
 from .history import History
 from .loop import AgentLoop
@@ -52,11 +52,14 @@ class Turn:
         self._agent_loop: AgentLoop | None = None
         self._recovery: Recovery | None = None
 
-    async def take(self, start: Start) -> Reply[Any] | None:
-        lease, began = self._lease, time.monotonic()
+    async def take(self, start: Start, *, repeatable: bool = True) -> Reply[Any] | None:
+        """``repeatable`` is whether the same call again would know this turn, however it ends."""
+        lease, began, is_claimed = self._lease, time.monotonic(), False
         try:
             outcome = await lease.claim(partial(self._begin, start))
             if outcome is True:  # there is a turn to run
+                repeatable |= not self._setup.has_tools
+                is_claimed = True
                 outcome = await lease.keep_alive(self._answer())
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
                 await self._embed()
@@ -65,6 +68,8 @@ class Turn:
         except BaseException as error:
             self._reporter.trace("turn stopped by %s", type(error).__name__)
             await self._stop(error)
+            if isinstance(error, LeaseLost) and is_claimed and not repeatable:
+                await takeover.check_repeatable(lease, error)
             raise
         if outcome is False:
             return None
@@ -172,6 +177,9 @@ class Turn:
         for call in state.unanswered():
             if call.id in waiting:
                 state.ask_approval(call)
+            else:
+                why = "there is no such tool, or it does not take these arguments."
+                approved_calls.check_not_approved(state, call, self._lease.label, why)
         state.document.turn = replace(state.turn, paused=True)
         return reply_from(state.entries, state.pending(state.turn.seq), None)
 
@@ -197,9 +205,12 @@ class Turn:
         if not lease.repository.holding or loop is None or isinstance(error, LeaseLost):
             await lease.release(TurnState.close if isinstance(error, Cancelled) else None)
             return
+        if isinstance(error, approved_calls.CannotRun):
+            await lease.release(partial(approved_calls.reopen, error.id))
+            return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
         if isinstance(error, Cancelled) or not isinstance(error, Exception):
-            ended |= loop.record_partial()
+            ended |= loop.record_partial({} if ended else {"left": 1})
         blocked = loop.was_blocked(error)
         suspicion = self._recovery and self._recovery.suspicion
 

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(rows: Rows, arguments: argparse.Namespace) -> Status:
     if (arguments.key is None) == (arguments.owner is None):
         raise UsageError("Say what to erase, with either KEY or --owner.")
+    rows.with_hidden = True
     if arguments.key is None:
         count = rows.count(*rows.of_owner(arguments.owner))
         what = f"all that is held for {rows.owner} {arguments.owner}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, select
+from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, select, tuple_
 
 from ...sql.dialects import DialectSupport
 from ...sql.expressions import same
@@ -40,6 +40,8 @@ class Owner:
     key: Sequence[Column[Any]]
     data: Column[Any]
     column: ColumnElement[Any] | None
+    #: The keys of an owner's rows that the app's own queries do not see.
+    hidden: Callable[[Any], Collection[tuple[Any, ...]]]
 
     def value(self) -> Any:
         if self.column is None:
@@ -49,8 +51,11 @@ class Owner:
         return transactions.connection().scalar(transactions.fresh(query), transactions.key)
 
     def rows(self, owner: Any) -> Select[Any]:
-        """The keys of the owner's rows that have a conversation."""
+        """The keys of the owner's rows that have a conversation: this one, and those shown."""
         keys = select(*self.key).select_from(self.source)
+        this = tuple(self.transactions.key.values())
+        if hidden := [key for key in self.hidden(owner) if key != this]:
+            keys = keys.where(tuple_(*self.key).not_in(hidden))
         return keys.where(same(self.column, owner), self.data.is_not(None))
 
     def this_row(self) -> Select[Any]:

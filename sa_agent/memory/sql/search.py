@@ -47,7 +47,6 @@ class RowIndex:
         self._c = passages.tables.passages.c
         self._owner = owner
         self._transactions = owner.transactions
-        self._indexed_to = 0
         self._key_end = 3 + len(passages.tables.parent_key)
 
     def search(self, search: Search) -> list[Hit]:
@@ -64,13 +63,13 @@ class RowIndex:
             self._passages.put_vectors(self._transactions.connection(), vectors)
             self._transactions.wrote = True
 
-    def index_missing(self, limit: int) -> int | None:
+    def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
         connection, key = self._transactions.connection(), self._transactions.key
-        entries = self._passages.index_missing(connection, key, self._indexed_to, limit)
+        entries = self._passages.index_missing(connection, key, after, limit)
         if not entries:
             return None
-        self._indexed_to, self._transactions.wrote = entries[-1].seq, True
-        return sum(map(is_indexed, entries))
+        self._transactions.wrote = True
+        return sum(map(is_indexed, entries)), entries[-1].seq
 
     def _search(self, search: Search) -> list[Hit]:
         connection, terms = self._transactions.connection(), query_terms(search.text)

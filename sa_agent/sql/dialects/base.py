@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -128,6 +129,24 @@ class DialectSupport:
     def is_contention(self, error: Any) -> bool:
         """Whether a driver's error only says that another transaction was in the way."""
         raise NotImplementedError
+
+    def waiting_at_most(
+        self, connection: Connection, seconds: float
+    ) -> AbstractContextManager[None]:
+        """Within it, waiting longer for a lock is contention, and undoes only the block."""
+        raise NotImplementedError
+
+    def ending_after(self, connection: Connection, seconds: float) -> AbstractContextManager[None]:
+        """If the block takes longer, the transaction is undone without its help."""
+        raise NotImplementedError
+
+    def settings(self, connection: Connection, names: Collection[str]) -> dict[str, str]:
+        """Those that choose the tables and rows a connection sees, with the app's own ``names``."""
+        return {}
+
+    def has_policies(self, connection: Connection) -> bool:
+        """Whether any table has row-level security."""
+        return False
 
     def has_written(self, connection: Connection) -> bool:
         """Whether the database knows of a write that did not pass through SQLAlchemy."""

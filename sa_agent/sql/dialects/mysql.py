@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, func, select, text
@@ -93,6 +94,17 @@ class MySQL(DialectSupport):
     def is_contention(self, error: Any) -> bool:
         return bool(error.args) and error.args[0] in (1020, 1205, 1213)
 
+    def waiting_at_most(
+        self, connection: Connection, seconds: float
+    ) -> AbstractContextManager[None]:
+        return _with_settings(connection, seconds, "innodb_lock_wait_timeout")
+
+    def ending_after(self, connection: Connection, seconds: float) -> AbstractContextManager[None]:
+        is_mariadb = getattr(self.dialect, "is_mariadb", False)
+        return _with_settings(
+            connection, seconds, "wait_timeout", *["max_statement_time"] * is_mariadb
+        )
+
     def statement_limit(self, connection: Connection) -> int | None:
         return int(connection.execute(text("SELECT @@max_allowed_packet")).scalar_one())
 
@@ -110,6 +122,20 @@ class MySQL(DialectSupport):
         if has_written():  # InnoDB indexes text only at the commit
             return self.holds_any(passages, terms)
         return passages.c.terms.match(" ".join(terms))
+
+
+@contextmanager
+def _with_settings(connection: Connection, seconds: float, *names: str) -> Iterator[None]:
+    """They are the connection's, not the transaction's, and count whole seconds."""
+    statement = text("SET " + ", ".join(f"@@session.{name} = :{name}" for name in names))
+    read = text("SELECT " + ", ".join(f"@@session.{name} AS {name}" for name in names))
+    before = connection.execute(read).mappings().one()
+    connection.execute(statement, dict.fromkeys(names, min(max(math.ceil(seconds), 1), 2**20)))
+    try:
+        yield
+    finally:
+        if not connection.invalidated:
+            connection.execute(statement, dict(before))
 
 
 @contextmanager

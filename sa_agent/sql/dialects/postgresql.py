@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import (
@@ -83,11 +84,42 @@ class PostgreSQL(DialectSupport):
         status = connection.scalar(self._STATUS, {"xid": str(writer)})
         return bool(locker == mine % 2**32 or status == "in progress")
 
+    @contextmanager
+    def waiting_at_most(self, connection: Connection, seconds: float) -> Iterator[None]:
+        with connection.begin_nested():
+            before = connection.scalar(select(func.current_setting("lock_timeout")))
+            _set_local(connection, lock_timeout=_milliseconds(seconds))
+            yield
+            _set_local(connection, lock_timeout=str(before))
+
+    @contextmanager
+    def ending_after(self, connection: Connection, seconds: float) -> Iterator[None]:
+        """These hold until the commit, since a worker may freeze just after the block."""
+        limit = _milliseconds(seconds)
+        if (self.dialect.server_version_info or ()) >= (17,):
+            _set_local(connection, transaction_timeout="0")  # or a running timer would stay
+            _set_local(connection, transaction_timeout=limit)
+        else:
+            _set_local(
+                connection, idle_in_transaction_session_timeout=limit, statement_timeout=limit
+            )
+        yield
+
+    def settings(self, connection: Connection, names: Collection[str]) -> dict[str, str]:
+        wanted = ["search_path", "role", "session_authorization", *sorted(names)]
+        values = connection.execute(select(*(func.current_setting(n, True) for n in wanted))).one()
+        return {name: value or "" for name, value in zip(wanted, values, strict=True)}
+
+    def has_policies(self, connection: Connection) -> bool:
+        return bool(connection.scalar(text("SELECT EXISTS (SELECT FROM pg_catalog.pg_policy)")))
+
     def has_written(self, connection: Connection) -> bool:
         return bool(connection.scalar(self._WRITTEN))
 
     def is_contention(self, error: Any) -> bool:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+        if error.args and isinstance(error.args[0], dict):  # pg8000 gives the server's fields
+            state = error.args[0].get("C")
         return state in ("40001", "40P01", "55P03")
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
@@ -160,3 +192,12 @@ def gin_index(name: str, column: Column[Any]) -> Index:
 def reflect_vectors() -> None:
     """Or reflecting a table with vectors would warn of an unknown type."""
     compat.add_postgresql_type("vector", PgVector)
+
+
+def _set_local(connection: Connection, **settings: str) -> None:
+    connection.execute(select(*(func.set_config(*pair, True) for pair in settings.items())))
+
+
+def _milliseconds(seconds: float) -> str:
+    """0 would mean no limit."""
+    return str(min(max(round(seconds * 1000), 1), 2**31 - 1))

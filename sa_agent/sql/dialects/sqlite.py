@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import URL, ColumnElement, Connection, Insert, Row, Table, column, select
@@ -49,19 +53,45 @@ class SQLite(DialectSupport):
                 raise WouldBlockHolder
             return None
         taken = False
-        # The driver would wait its own five seconds for the one write lock, whatever `wait` is.
-        timeout = int(connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one())
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {min(timeout, self._PATIENCE_MS)}")
         try:
-            taken = connection.execute(attempt.touch, attempt.key).rowcount > 0
+            # The driver would wait its own five seconds for the one write lock, whatever `wait` is.
+            with _busy_timeout(connection, partial(min, self._PATIENCE_MS)):
+                taken = connection.execute(attempt.touch, attempt.key).rowcount > 0
         except DBAPIError as error:
             if writing or not self.is_contention(error.orig):
                 raise
-        finally:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {timeout}")
         if not taken and not writing:
             connection.connection.rollback()  # the driver's transaction holds only our try
         return connection.execute(attempt.plain, attempt.key).first() if taken else None
+
+    def waiting_at_most(
+        self, connection: Connection, seconds: float
+    ) -> AbstractContextManager[None]:
+        return _busy_timeout(connection, lambda _: min(int(seconds * 1000), 2**31 - 1))
+
+    @contextmanager
+    def ending_after(self, connection: Connection, seconds: float) -> Iterator[None]:
+        """There is no server, so a thread does it, where the driver lets one."""
+        raw = connection.connection.driver_connection
+        if not isinstance(raw, sqlite3.Connection):
+            yield
+            return
+
+        def end() -> None:
+            with suppress(sqlite3.Error):  # as under check_same_thread
+                raw.interrupt()
+            with suppress(sqlite3.Error):
+                raw.execute("PRAGMA query_only = 1")  # or the block's next write would begin anew
+                raw.rollback()
+
+        timer = threading.Timer(seconds, end)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            raw.execute("PRAGMA query_only = 0")
 
     def _in_transaction(self, connection: Connection) -> bool:
         return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
@@ -106,6 +136,16 @@ class SQLite(DialectSupport):
         name = f"{passages.name}_fts"
         fts = table_clause(name, column("rowid"), column(name), schema=passages.schema)
         return passages.c.id.in_(select(fts.c.rowid).where(fts.c[name].match(" OR ".join(terms))))
+
+
+@contextmanager
+def _busy_timeout(connection: Connection, instead_of: Callable[[int], int]) -> Iterator[None]:
+    before = int(connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one())
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {instead_of(before)}")
+    try:
+        yield
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {before}")
 
 
 def file_of(url: URL) -> str | None:

@@ -1,0 +1,100 @@
+"""Running a ``@tool`` method inside the transaction that will save its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import event
+from sqlalchemy.orm import Session
+
+from ..core.protocols import TryAgain
+from ..core.time_limit import TimeLimit
+from ..errors import ConfigError
+from .transactions import IN_TOOL, Transactions
+
+T = TypeVar("T")
+
+#: Past a tool's timeout, the seconds in which it can still end without losing its connection.
+GRACE = 0.25
+
+
+def run_tool(transactions: Transactions, row: Any, tool: Callable[[], T]) -> T | Exception:
+    """In a savepoint, on fresh data. If it raises, its writes are undone."""
+    session, label = transactions.session, transactions.label
+    loaded = transactions.refresh(everything=True)
+    savepoint = session.begin_nested()
+    root = session.get_transaction()
+    try:
+        with _guarded(session, label):
+            result = tool()
+            session.flush()
+            if session.get_transaction() is not root:
+                raise _not_the_tools(label, "rollback")
+            if row not in session:
+                raise ConfigError(
+                    f"A tool of {label} removed its own row, where its result must be saved. "
+                    "Have it mark the row, and delete that after the turn."
+                )
+        savepoint.commit()
+    except BaseException as error:
+        if session.get_transaction() is not root:
+            raise _not_the_tools(label, "rollback") from error
+        if isinstance(error, TryAgain):
+            raise
+        if isinstance(error, Exception) and transactions.can_retry(error):
+            raise
+        while session.get_nested_transaction() not in (savepoint.parent, None):
+            session.get_nested_transaction().rollback()  # type: ignore[union-attr]
+        if not isinstance(error, Exception):
+            raise
+        loaded.restore()
+        return error
+    loaded.restore()  # what the flush expired, such as a server's default
+    return result
+
+
+def within(limit: TimeLimit, transactions: Transactions, tool: Callable[[], T]) -> T:
+    """Stop the tool at its first statement past the limit. Out of time, the whole step is undone.
+
+    A joined transaction is not ours to end, so there only the tool's savepoint is.
+    """
+    connection = transactions.connection()
+    try:
+        with ExitStack() as stack:
+            if not transactions.joined:
+                stack.enter_context(
+                    transactions.dialect.ending_after(connection, limit.left + GRACE)
+                )
+            event.listen(connection, "before_cursor_execute", limit.check)
+            stack.callback(event.remove, connection, "before_cursor_execute", limit.check)
+            return tool()
+    except Exception as error:
+        if limit.left <= 0 and not transactions.joined:
+            raise TryAgain(error) from error
+        raise
+
+
+@contextmanager
+def _guarded(session: Session, label: str) -> Iterator[None]:
+    ours = session.get_nested_transaction()
+
+    def refuse_commit(session: Session) -> None:
+        if session.get_nested_transaction() in (ours, None):
+            raise _not_the_tools(label, "commit")
+
+    nested, session.info[IN_TOOL] = session.info.get(IN_TOOL), True
+    event.listen(session, "before_commit", refuse_commit)
+    try:
+        yield
+    finally:
+        event.remove(session, "before_commit", refuse_commit)
+        session.info[IN_TOOL] = nested
+
+
+def _not_the_tools(label: str, method: str) -> ConfigError:
+    return ConfigError(
+        f"A tool of {label} called session.{method}(). Remove that: the tool's writes are "
+        "committed with its result, and rolled back if it raises."
+    )
