@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import ConfigError
-from ..files import replace_file
+from ..files import decode, replace_file
 from ..formats.controls import CONTROLS
 from ..state.encoding import digest
 from ..state.record import Record
@@ -20,10 +20,12 @@ from .locked_file import LockedFile
 from .protocol import Selection, in_order
 
 _CONTROL = re.compile(f"[{CONTROLS}]")
+_JINJA = re.compile(r"\{[{%]")
+_LARGEST_TEMPLATE = 1_000_000
 
 
 class TextFileStore:
-    """``template`` is Jinja2 for one record, whose fields are its variables."""
+    """``template`` is Jinja2 for one record, whose fields are its variables, or a file of that."""
 
     def __init__(
         self,
@@ -99,7 +101,32 @@ def _line_with_source(record: Record) -> str:
     return f"{record.created_at:%Y-%m-%d %H:%M:%SZ} [{_source(record)}] {_said(record)}"
 
 
-def _compile(source: str, path: Path) -> Callable[[Record], str]:
+def _template_text(template: str) -> str:
+    path = os.path.expanduser(template)
+    if not os.path.isfile(path):
+        if _JINJA.search(template):
+            return template
+        raise ConfigError(
+            "has a template that is neither Jinja2, such as '{{ text }}', nor a file: there is "
+            f"none at {os.path.abspath(path)!r}"
+        )
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_TEMPLATE + 1)
+        if len(data) > _LARGEST_TEMPLATE:
+            problem = f"it is past the limit of {_LARGEST_TEMPLATE:,} bytes"
+        elif _JINJA.search(text := decode(data, "utf-8")):
+            return text
+        else:
+            problem = "it shows nothing of a record. Add a field, such as {{ text }}"
+    except UnicodeDecodeError:
+        problem = "it is in an unknown encoding. Save it as UTF-8"
+    except OSError as error:
+        problem = str(error.strerror)
+    raise ConfigError(f"cannot use the template {path!r}: {problem}")
+
+
+def _compile(given: str, path: Path) -> Callable[[Record], str]:
     try:
         import jinja2
         from jinja2 import meta
@@ -111,6 +138,7 @@ def _compile(source: str, path: Path) -> Callable[[Record], str]:
             "" if value is None else type(value)(_plain(value)) if isinstance(value, str) else value
         )
 
+    source = _template_text(given)
     markup = path.suffix.lower() in (".html", ".htm", ".xml")
     environment = jinja2.Environment(autoescape=markup, finalize=finish)
     names = {field.name for field in fields(Record)}

@@ -14,7 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, NullPool, create_engine, text
 
-from sa_agent import Agent, StateError, Storage, StoreError
+from sa_agent import Agent, ConfigError, StateError, Storage, StoreError
 from sa_agent.testing import call
 from scripts import servers
 from tests.support.workers import Worker, context
@@ -157,6 +157,35 @@ def test_text_logs(tmp_path):
         *(r"<p>1 &lt;b&gt;{{ 7 * 7 }}\x1b[2J", f"{second}</p>"),
         *("<p>2 text 2</p>", "<p>3 text 3</p>"),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_template_may_be_a_file_however_it_was_saved(tmp_path, encoding, newline):
+    template, path = tmp_path / "{{ role }}.j2", tmp_path / "log.txt"
+    template.write_text("{{ role }} »\n{{ text }}\n", encoding, newline=newline)
+    storage = Storage([{"type": "text_file", "path": path, "template": template}])
+    storage["text_file"].write([record(1), record(2)])
+    assert path.read_bytes().decode() == "user »\ntext 1\nuser »\ntext 2\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, r"neither Jinja2.*nor a file.*line\.j2"),
+        (b"$role: $text", r"line\.j2.*shows nothing of a record"),
+        ("» {{ text }}".encode("cp1252"), r"line\.j2.*Save it as UTF-8"),
+        (b"{{ text }}" * 100_001, "1,000,000 bytes"),
+        (b"\r\n{{ text }", "error at line 2"),
+    ],
+    ids=range(5),
+)
+def test_a_template_that_would_lose_the_records_is_refused(tmp_path, monkeypatch, content, cause):
+    monkeypatch.chdir(tmp_path)
+    if content is not None:
+        (tmp_path / "line.j2").write_bytes(content)
+    with pytest.raises(ConfigError, match=cause):
+        Storage([{"type": "text_file", "path": "log.txt", "template": "line.j2"}])
 
 
 def test_redis_trims_whole_turns_and_keeps_facts(make_app, make_provider):
