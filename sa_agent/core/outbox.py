@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from ..state.document import Changes
 from ..state.encoding import digest, dumps
@@ -20,6 +21,17 @@ _PATIENCE = 60
 
 #: For each store by name, None when it is done, or else what it could not do.
 Outcomes = dict[str, Future[str | None]]
+#: Whether a conversation has been erased since some records of it were made. It may block.
+WasErased = Callable[[], bool]
+
+_last_stamp = 0
+
+
+def stamp() -> int:
+    """The time in nanoseconds, which orders records and erasures. Here it never stands still."""
+    global _last_stamp
+    _last_stamp = later = max(_last_stamp + 1, time.time_ns())
+    return later
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,7 @@ class ConversationId:
     owner: str | None = None
 
 
+@runtime_checkable
 class StateStore(Protocol):
     def load(self, agent: str, conversation: str) -> str | None: ...
 
@@ -40,9 +53,15 @@ class StateStore(Protocol):
 class RecordSink(Protocol):
     """The stores of one ``Storage``. Nothing here waits or raises."""
 
-    def write(self, records: Sequence[Record]) -> Outcomes: ...
+    def write(
+        self, records: Sequence[Record], at: int, was_erased: WasErased | None = None
+    ) -> Outcomes:
+        """``at`` is a `stamp` from before the commit. ``was_erased`` takes the place of marks."""
 
-    def erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes: ...
+    def erase(
+        self, agent: str, conversation: str | None, owner: str | None, *, mark: bool = True
+    ) -> Outcomes:
+        """Call it after the commit. The ``mark`` turns away records with earlier stamps."""
 
     def state_store(self, agent: str) -> StateStore | None:
         """Where a named ``Agent`` can live."""
@@ -57,18 +76,24 @@ class Outbox:
     conversation: Callable[[], ConversationId]
     #: None until an erasure has been sent.
     erasure: Outcomes | None = None
+    #: Set by a repository that can tell from any thread, so that its erasures need no marks.
+    erasure_check: Callable[[], WasErased] | None = None
 
     def prepare(self, changes: Changes, turn: int) -> Callable[[], object]:
         """What to call once the transaction has committed, and never if it does not."""
         conversation = self.conversation()
         if changes.erased:
             return partial(self._erase, conversation)
-        return partial(
-            self.sink.write, records_of(conversation, changes.written, changes.log, turn)
-        )
+        records = records_of(conversation, changes.written, changes.log, turn)
+        return partial(self.send, records, stamp())
+
+    def send(self, records: Sequence[Record], at: int) -> Outcomes:
+        return self.sink.write(records, at, self.erasure_check() if self.erasure_check else None)
 
     def _erase(self, conversation: ConversationId) -> None:
-        self.erasure = self.sink.erase(conversation.agent, conversation.conversation, None)
+        self.erasure = self.sink.erase(
+            conversation.agent, conversation.conversation, None, mark=self.erasure_check is None
+        )
 
 
 def remembered(fact: Fact) -> LogItem:

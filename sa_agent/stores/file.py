@@ -45,8 +45,9 @@ class FileStore:
     def erase(self, selection: Selection) -> None:
         with self._file.locked():
             held = self._all()
-            if len(kept := [r for r in held if not selection.matches(r)]) < len(held):
-                self._replace(kept)
+            if any(map(selection.matches, held)):
+                # Settled first, or a line that an erased one had superseded would count again.
+                self._replace([r for r in latest(held) if not selection.matches(r)])
             self._state(selection.agent, selection.conversation).unlink(missing_ok=True)
             for draft in self._file.folder.glob(".sa_agent-*"):  # left by a killed writer
                 draft.unlink()

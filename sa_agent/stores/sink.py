@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
-from ..core.outbox import Outcomes
+from ..core.outbox import Outcomes, StateStore, WasErased, stamp
 from ..state.record import Record
 from .delivery import DeliveryQueue, log
+from .erasures import GuardedStore
+from .memory import MemoryStore
 from .protocol import QueryableStore, Selection, Store
 from .reader import StoreReader
 from .settings import Rules
+
+# What a transaction says after its own erasure is stamped before the commit, and so before the
+# erasure is. It is handed over here just after the erasure, by the same caller.
+_own_erasure: ContextVar[int] = ContextVar("sa_agent_own_erasure", default=0)
 
 
 @dataclass(frozen=True)
@@ -31,21 +38,37 @@ class StoreSink:
     providers: Mapping[str, Provider]
     default: str | None
 
-    def write(self, records: Sequence[Record]) -> Outcomes:
-        outcomes = {}
-        for provider in self.providers.values():
+    @cached_property
+    def _guarded(self) -> dict[str, GuardedStore]:
+        stores = {name: provider.store for name, provider in self.providers.items()}
+        keepers = {name: each for name, each in stores.items() if isinstance(each, StateStore)}
+        # For the stores that can keep no marks, one that other processes can see.
+        shared = min(keepers.values(), key=lambda s: isinstance(s, MemoryStore), default=None)
+        return {n: GuardedStore(n, store, keepers.get(n, shared)) for n, store in stores.items()}
+
+    def write(
+        self, records: Sequence[Record], at: int, was_erased: WasErased | None = None
+    ) -> Outcomes:
+        outcomes, at = {}, max(at, _own_erasure.get())
+        for name, provider in self.providers.items():
             kept = [r for r in map(provider.rules.apply, records) if r and provider.takes(r.agent)]
             if kept:
-                outcomes[provider.name] = provider.queue.send(partial(provider.store.write, kept))
+                write = partial(self._guarded[name].write, kept, at, was_erased)
+                outcomes[name] = provider.queue.send(write)
         return outcomes
 
-    def erase(self, agent: str, conversation: str | None, owner: str | None) -> Outcomes:
+    def erase(
+        self, agent: str, conversation: str | None, owner: str | None, *, mark: bool = True
+    ) -> Outcomes:
         """In every store, since the rules may once have been different."""
+        _own_erasure.set(at := stamp())
         selection = Selection(agent=agent, conversation=conversation, owner=owner)
         which = f"owner={owner!r}" if conversation is None else f"conversation={conversation!r}"
         what = f"Selection(agent={agent!r}, {which})"
         return {
-            name: provider.queue.send(partial(provider.store.erase, selection), erasing=what)
+            name: provider.queue.send(
+                partial(self._guarded[name].erase, selection, at if mark else None), erasing=what
+            )
             for name, provider in self.providers.items()
         }
 

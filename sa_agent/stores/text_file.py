@@ -39,8 +39,9 @@ class TextFileStore:
         self._render: Callable[[Record], str] = _line if grouped else _line_with_source
         if template is not None:
             self._render = _compile(template, self._file.path)
+        self._beside = FileStore(self._file.folder / "records.jsonl")
         # Grouping rewrites the file, so the records are kept beside it.
-        self._kept = FileStore(self._file.folder / "records.jsonl") if grouped else None
+        self._kept = self._beside if grouped else None
 
     def write(self, records: Sequence[Record]) -> None:
         with self._file.locked():
@@ -64,6 +65,13 @@ class TextFileStore:
             self._kept.erase(selection)
             self._regroup(self._kept)
         return None
+
+    def load(self, agent: str, conversation: str) -> str | None:
+        """With ``swap``, for the marks of erasures."""
+        return self._beside.load(agent, conversation)
+
+    def swap(self, agent: str, conversation: str, old: str | None, new: str) -> bool:
+        return self._beside.swap(agent, conversation, old, new)
 
     def _seen(self, agent: str | None, conversation: str | None) -> Path:
         """Marks of a conversation's records that are in the log, so that none comes twice."""
