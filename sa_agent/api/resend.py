@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.lease import Lease
-from ..core.outbox import await_problems, records_of, remembered
+from ..core.outbox import await_problems, records_of, remembered, stamp
 from ..errors import ConfigError, StoreError
 from ..memory import facts
 from ..state.document import Document
@@ -20,6 +20,7 @@ async def resend(lease: Lease) -> int:
     if outbox is None:
         raise ConfigError(f"{lease.label} reaches the stores once it is in a session.")
     after = sent = 0
+    began = stamp()
 
     def next_page(document: Document) -> list[Record]:
         query = Query(after=after, limit=_PAGE, oldest=True, with_files=False)
@@ -28,7 +29,7 @@ async def resend(lease: Lease) -> int:
         return records_of(outbox.conversation(), entries, map(remembered, known), 0)
 
     while records := await lease.read(next_page):
-        if failed := await await_problems(outbox.sink.write(records)):
+        if failed := await await_problems(outbox.send(records, began)):
             name, cause = next(iter(failed.items()))
             raise StoreError(f"The store {name!r} did not take {lease.label}: {cause}")
         after, sent = max(record.seq for record in records), sent + len(records)

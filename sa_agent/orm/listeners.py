@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import InstanceState, Mapper, Session
 from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 
-from ..core.outbox import records_of, remembered
+from ..core.outbox import records_of, remembered, stamp
 from ..errors import StateError
 from ..formats import open_column
 from ..memory.sql.tables import stands_alone
@@ -24,6 +24,7 @@ from ..sql.tables import by_key
 from ..state.encoding import dumps
 from . import callers_work, kept
 from .binding import ATTRIBUTE, Binding, binding_of
+from .deletion import erase_with_owner
 from .transaction_end import on_transaction_end
 
 _bindings: WeakSet[Binding] = WeakSet()
@@ -95,7 +96,7 @@ def _note_first_data(mapper: Mapper[Any], connection: Connection, row: Any) -> N
         records = records_of(
             conversation, document.messages, map(remembered, document.facts.values()), 0
         )
-        on_transaction_end(state.session, committed=lambda: sink.write(records))
+        on_transaction_end(state.session, committed=partial(sink.write, records, stamp()))
 
 
 def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
@@ -165,16 +166,15 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
         if config.owner is None or binding.mapper.registry is not mapper.registry:
             continue
         for key in binding.mapper.columns[config.owner].foreign_keys:
-            if key.column.table not in mapper.tables or not stands_alone(key):
+            if key.column.table not in mapper.tables:
+                continue
+            erase_with_owner(binding, key, mapper, connection, deleted)
+            if not stands_alone(key):
                 continue
             owner = getattr(deleted, mapper.get_property_by_column(key.column).key)
             # Or the next owner with this key would have the facts.
             if facts is not None and not support_for(connection.dialect).cascades:
                 connection.execute(delete(facts).where(facts.c.owner == owner))
-            if binding.spec.sink and (key.ondelete or "").upper() == "CASCADE":
-                agent = binding.agent_name(binding.tenant(connection))
-                erase = partial(binding.spec.sink.erase, agent, None, str(owner))
-                on_transaction_end(inspect(deleted).session, committed=erase)
 
 
 def _explain_missing_schema(context: ExceptionContext) -> None:
