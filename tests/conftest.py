@@ -10,7 +10,8 @@ os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
 gc.set_threshold(100_000)
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("servers", "providers", "apps", "matrix", "limits")
+    f"tests.support.{name}"
+    for name in ("servers", "providers", "apps", "matrix", "limits", "proxy")
 ]
 
 

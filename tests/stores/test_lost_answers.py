@@ -2,13 +2,10 @@
 
 import asyncio
 import json
-import socket
 import threading
-from contextlib import contextmanager, suppress
 from itertools import count
 
 import pytest
-from sqlalchemy import make_url
 
 from sa_agent import Agent, Cancelled, Storage, StoreError, tool
 from sa_agent.stores.memory import MemoryStore
@@ -36,53 +33,20 @@ def outcome(agent):
     return [m.text for m in agent.messages()], agent.paid, len(agent.__agent__.model.requests)
 
 
-@contextmanager
-def cutting_proxy(url, cuts):
-    """The URL through a proxy that hangs up in place of any message for which ``cuts()``."""
-    server, listener = make_url(url), socket.create_server(("127.0.0.1", 0))
-    opened = [listener]
-
-    def hang_up(*sockets):
-        for each in sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def relay(source, target):
-        with suppress(OSError):
-            while (data := source.recv(1 << 16)) and not cuts():
-                target.sendall(data)
-        hang_up(source, target)
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                pair = listener.accept()[0], socket.create_connection((server.host, server.port))
-                opened.extend(pair)
-                for ends in pair, pair[::-1]:
-                    threading.Thread(target=relay, args=ends, daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
-    try:
-        yield server.set(port=listener.getsockname()[1]).render_as_string(hide_password=False)
-    finally:
-        hang_up(*opened)
-        for each in opened:
-            each.close()
-
-
 @pytest.mark.parametrize("kind", ["redis", "postgres", "mariadb"])
-def test_a_turn_happens_once_whichever_message_is_lost(make_provider, kind):
+def test_a_turn_happens_once_whichever_message_is_lost(proxies, make_provider, kind):
     provider, left = make_provider(kind), count(1)
-    with cutting_proxy(provider["url"], lambda: next(left) == 0) as url:
-        storage = Storage([{**provider, "url": url}], **NO_RECORDS)
-        till(storage).ask("Pay")
-        for lost in count():
-            agent, left = till(storage, conversation=str(lost)), count(-lost)
-            assert agent.ask("Pay", wait=0) == "Done"
-            was_cut, left = next(left) > 0, count(1)
-            assert outcome(agent) == (TURN, 1, 2)
-            if not was_cut:
-                break
+    proxy = proxies(provider["url"])
+    proxy.loses = lambda data, target: next(left) == 0
+    storage = Storage([{**provider, "url": proxy.url}], **NO_RECORDS)
+    till(storage).ask("Pay")
+    for lost in count():
+        agent, left = till(storage, conversation=str(lost)), count(-lost)
+        assert agent.ask("Pay", wait=0) == "Done"
+        was_cut, left = next(left) > 0, count(1)
+        assert outcome(agent) == (TURN, 1, 2)
+        if not was_cut:
+            break
     assert lost >= 8
 
 

@@ -42,6 +42,7 @@ ASYNC = [
     "aiomysql-table",
     "mysql8_async-column",
 ]
+PG8000 = "pg8000-column"
 DIALECTS = {
     "sqlite": "sqlite",
     "aiosqlite": "sqlite+aiosqlite",
@@ -277,4 +278,5 @@ _app = _fixture("app", SYNC + ASYNC)
 _sync_app = _fixture("sync_app", SYNC)
 _async_app = _fixture("async_app", ASYNC)
 _table_app = _fixture("table_app", [kind for kind in SYNC + ASYNC if kind.endswith("table")])
+_server_app = _fixture("server_app", [k for k in SYNC + ASYNC if "sqlite" not in k] + [PG8000])
 _one_app = _fixture("one_app", ["sqlite-column"])
