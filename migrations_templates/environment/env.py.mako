@@ -9,10 +9,10 @@ from logging.config import fileConfig
 from alembic import context
 from alembic.util import CommandError
 % if is_async:
-from sqlalchemy import Connection, pool
+from sqlalchemy import Connection, make_url, pool
 from sqlalchemy.ext.asyncio import create_async_engine
 % else:
-from sqlalchemy import Connection, create_engine, pool
+from sqlalchemy import Connection, create_engine, make_url, pool
 % endif
 
 % if models:
@@ -40,6 +40,8 @@ def migrate(connection: Connection | None = None) -> None:
         target_metadata=target_metadata,
         literal_binds=connection is None,
         dialect_opts={"paramstyle": "named"},
+        # SQLite alters little in place, so a revision must rebuild the table in a batch.
+        render_as_batch=make_url(url).get_backend_name() == "sqlite",
     )
     with context.begin_transaction():
         context.run_migrations()

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.migrations.project import Database
+from tests.support.apps import new_database
 
 
 @pytest.mark.parametrize("driver", ["sqlite", "sqlite+aiosqlite"])
@@ -13,6 +14,29 @@ def test_it_leads_to_a_migrated_database(shell, driver):
     shell("alembic upgrade head")
     shell("alembic check")
     assert Database("sqlite:///100%.db").tables() == {"customers", "tickets"}
+
+
+@pytest.mark.parametrize("driver", ["sqlite", "sqlite+aiosqlite"])
+def test_sqlite_can_alter_a_column(shell, driver):
+    shell(f"sa-agent init app.models:Base --url {driver}:///app.db")
+    shell.edit(shell.models, '"customers"', '"customers"\n    name: Mapped[str]')
+    for _ in ("required", "optional"):
+        shell("alembic revision --autogenerate")
+        shell("alembic upgrade head")
+        shell.models.write_text(shell.models.read_text().replace("[str]", "[str | None]"))
+    assert Database("sqlite:///app.db").columns("customers")["name"]["nullable"]
+
+
+def test_other_databases_get_no_batches(shell, postgres_url):
+    with new_database(postgres_url) as url:
+        shell(f"sa-agent init app.models:Base --url {url.render_as_string(hide_password=False)}")
+        shell.edit(
+            shell.models,
+            '"customers"',
+            '"customers"\n    n: Mapped[int] = mapped_column(index=True)',
+        )
+        shell("alembic revision --autogenerate")
+    assert "op.create_index(op.f('ix_customers_n'), 'customers'" in shell.revisions()[0].read_text()
 
 
 def test_a_url_from_the_environment_is_used_but_not_written_down(shell, monkeypatch):
