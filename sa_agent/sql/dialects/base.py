@@ -20,9 +20,9 @@ from sqlalchemy import (
     func,
     or_,
 )
-from sqlalchemy.schema import conv
 
 from ...errors import AgentError
+from ..names import name_on
 from ..tables import Key
 
 
@@ -191,7 +191,7 @@ class DialectSupport:
 def index_names(dialect: Dialect, table: str, schema: str | None, suffix: str) -> tuple[str, str]:
     """An index's and its table's, as SQL."""
     preparer = dialect.identifier_preparer
-    index = preparer.format_index(Index(conv(f"ix_{table}_{suffix}")))
+    index = preparer.format_index(Index(name_on(table, "ix_", f"_{suffix}", dialect)))
     return index, schema_prefix(dialect, schema) + preparer.quote(table)
 
 
