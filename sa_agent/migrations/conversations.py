@@ -32,14 +32,21 @@ from ..formats import open_column
 from ..sql.dialects import required_support
 from ..sql.dialects.mysql import statement_size
 from ..sql.history import HistoryTable, to_entry
+from ..sql.names import FULL_NAMES, MESSAGES, possible_names
 from ..sql.tables import Key, by_key, key_parameters
 from ..state.document import Document, reading, to_text
 
 COLUMNS = ("data", "data_revision", "data_lease")
 
 
-def history_name(table: str) -> str:
-    return f"{table}_agent_messages"
+def stored_name(connection: Connection, table: str, schema: str | None, suffix: str) -> str | None:
+    """Which name the database has for one of an agent's tables, if it has that table."""
+    place = connection.schema_for_object(Table(table, MetaData(), schema=schema))
+    first, *others = possible_names(table, suffix)
+    if not others:
+        return first if inspect(connection).has_table(first, place) else None
+    stored = inspect(connection).get_table_names(place)  # MariaDB refuses to look up a long name
+    return next((name for name in (*others, first) if name in stored), None)
 
 
 class _Raw(UserDefinedType[Any]):
@@ -53,7 +60,8 @@ class Conversations:
         self, connection: Connection, table: str, schema: str | None, columns: Sequence[str]
     ) -> None:
         self._connection = connection
-        inspector, name = inspect(connection), history_name(table)
+        inspector, full = inspect(connection), table + MESSAGES
+        name = stored_name(connection, table, schema, MESSAGES) or full
         place = connection.schema_for_object(Table(table, MetaData(), schema=schema))
         history_key = inspector.get_pk_constraint(name, place)["constrained_columns"]
         self._key = [Column(n.removeprefix("parent_"), _Raw) for n in history_key if n != "seq"]
@@ -61,7 +69,8 @@ class Conversations:
         self._revision = Column(columns[1], BigInteger)
         self._lease = Column(columns[2], _Raw)
         ours = (self._data, self._revision, self._lease)
-        self.table = Table(table, MetaData(), *self._key, *ours, schema=schema)
+        info = {FULL_NAMES: name == full}
+        self.table = Table(table, MetaData(), *self._key, *ours, schema=schema, info=info)
         self.history = HistoryTable.beside(self.table, self._key)
         # An old revision made the table without the columns that later versions add.
         stored = {column["name"] for column in inspector.get_columns(name, place)}

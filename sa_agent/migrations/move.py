@@ -9,11 +9,10 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from sqlalchemy import MetaData, Table, inspect
-
 from ..errors import InputError, StateError
+from ..sql.names import MESSAGES, possible_names
 from ..sql.tables import Key
-from .conversations import COLUMNS, Conversations, history_name
+from .conversations import COLUMNS, Conversations, stored_name
 from .transactions import Transactions
 
 # A stock env.py silences every logger but Alembic's and SQLAlchemy's.
@@ -38,8 +37,9 @@ def move_messages_to_table(
     from alembic import op
 
     if op.get_context().as_sql:
+        name = possible_names(table, MESSAGES)[-1]
         op.get_context().impl.static_output(
-            f"-- The messages of each row move to {history_name(table)} at its next turn."
+            f"-- The messages of each row move to {name} at its next turn."
         )
         return
     conversations = Conversations(op.get_bind(), table, schema, columns)
@@ -61,15 +61,13 @@ def move_messages_to_column(
     from alembic import op
     from alembic.util import CommandError
 
-    name = history_name(table)
     if op.get_context().as_sql:
         raise CommandError(
-            f"Moving the messages out of {name} needs a connection. Run this revision without "
-            "--sql: dropping the table by SQL alone would lose them."
+            f"Moving the messages out of {possible_names(table, MESSAGES)[-1]} needs a connection. "
+            "Run this revision without --sql: dropping the table by SQL alone would lose them."
         )
     connection = op.get_bind()
-    place = connection.schema_for_object(Table(name, MetaData(), schema=schema))
-    if not inspect(connection).has_table(name, place):
+    if (name := stored_name(connection, table, schema, MESSAGES)) is None:
         return  # an earlier run got this far
     conversations = Conversations(connection, table, schema, columns)
     _move_all(conversations, conversations.to_column, batch_size)

@@ -11,6 +11,7 @@ from alembic.operations.ops import CreateTableOp, MigrateOperation, ModifyTableO
 from sqlalchemy import Column, MetaData, Table
 
 from ..orm.schema import AgentSchema
+from ..sql.names import FULL_NAMES
 from .notes import last_noted, subject_of
 from .ops import OperationGroup
 
@@ -32,7 +33,8 @@ def stand_in(table: Table, key: Sequence[Column[Any]]) -> Table:
     theirs = table.metadata
     metadata = MetaData(schema=theirs.schema, naming_convention=theirs.naming_convention)
     columns = [Column(column.name, column.type, primary_key=True) for column in key]
-    return Table(table.name, metadata, *columns, schema=table.schema, **table.kwargs)
+    info = {FULL_NAMES: table.info.get(FULL_NAMES)}
+    return Table(table.name, metadata, *columns, schema=table.schema, info=info, **table.kwargs)
 
 
 class Findings:

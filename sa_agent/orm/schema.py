@@ -10,7 +10,6 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Column, Connection, Index, String, Table, TypeDecorator
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Mapper, deferred
-from sqlalchemy.schema import conv
 
 from ..config import AgentConfig, given_options
 from ..errors import ConfigError
@@ -19,6 +18,7 @@ from ..memory.sql.tables import RecallTables, facts_table
 from ..sql import compat
 from ..sql.dialects import postgresql
 from ..sql.history import HistoryTable
+from ..sql.names import name_on
 from ..sql.tables import Key
 from ..sql.types import UtcDateTime, data_type
 
@@ -61,7 +61,8 @@ class AgentSchema:
     def is_missing_in(self, error: DBAPIError) -> bool:
         """Whether the database says that the table, or something that we add, is not there."""
         message = str(error.orig).partition("\n")[0]
-        if not _MISSING.search(message) or self.table.name not in (error.statement or ""):
+        tables, statement = (self.table, *self.own_tables), error.statement or ""
+        if not _MISSING.search(message) or not any(table.name in statement for table in tables):
             return False
         names = {self.data.name, self.revision.name, self.lease.name}
         names |= {table.name for table in self.own_tables}
@@ -91,6 +92,10 @@ class AgentSchema:
 
 def attribute_names(config: AgentConfig[Any]) -> tuple[str, str, str]:
     return config.data_column, f"{config.data_column}_revision", f"{config.data_column}_lease"
+
+
+def gin_name(data: Column[Any]) -> str:
+    return name_on(data.table.name, "ix_", f"_{data.name}_gin")
 
 
 def schemas_of(table: object) -> list[AgentSchema]:
@@ -146,7 +151,7 @@ def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentS
     key: list[Any] = list(table.primary_key) or list(mapper.primary_key)
     gin_index = None
     if config.gin_index:
-        gin_index = postgresql.gin_index(conv(f"ix_{table.name}_{data.name}_gin"), data)
+        gin_index = postgresql.gin_index(gin_name(data), data)
     history = HistoryTable.beside(table, key) if config.history == "table" else None
     schema = AgentSchema(config, table, key, data, revision, lease, gin_index, history)
     if history:

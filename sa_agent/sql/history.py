@@ -27,7 +27,6 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.orm import Mapper, deferred
-from sqlalchemy.schema import conv
 
 from ..state.document import Document, reading
 from ..state.encoding import dumps, pack, unpack, without_empty
@@ -35,6 +34,7 @@ from ..state.entry import Entry
 from ..state.message import COST_PLACES, COUNTS, ToolCall, Usage
 from ..state.query import Query
 from .expressions import contains
+from .names import MESSAGES, child_name, name_on
 from .tables import Key, by_key, child_table, key_values, parent_key
 from .types import UtcDateTime, data_type, long_text
 
@@ -73,13 +73,13 @@ class HistoryTable:
 
     @classmethod
     def beside(cls, parent: Table, key: Sequence[Column[Any]]) -> HistoryTable:
-        name = f"{parent.name}_agent_messages"
+        name = child_name(parent, MESSAGES)
         ours, to_parent = parent_key(name, key, primary=True)
         table = child_table(parent, name, *ours, *message_columns(), to_parent)
         keyed = table.c.turn_key.is_not(None)
         only_keyed = {"postgresql_where": keyed, "sqlite_where": keyed}
-        Index(conv(f"ix_{name}_turn_key"), table.c.turn_key, *ours, **only_keyed)  # type: ignore[arg-type]
-        Index(conv(f"ix_{name}_created_at"), table.c.created_at)
+        Index(name_on(name, "ix_", "_turn_key"), table.c.turn_key, *ours, **only_keyed)  # type: ignore[arg-type]
+        Index(name_on(name, "ix_", "_created_at"), table.c.created_at)
         return cls(table)
 
     def map_in(self, parent: Mapper[Any]) -> None:

@@ -13,9 +13,9 @@ from sqlalchemy import (
     and_,
     bindparam,
 )
-from sqlalchemy.schema import conv
 
 from ..errors import ConfigError
+from .names import name_on
 
 #: A parent's primary key as bind parameters: ``k0``, ``k1``, ...
 Key = Mapping[str, Any]
@@ -41,7 +41,7 @@ def parent_key(
         Column(f"parent_{c.name}", c.type, primary_key=primary, nullable=False, autoincrement=False)
         for c in key
     ]
-    name = conv(f"fk_{child}")
+    name = name_on(child, "fk_")
     return ours, ForeignKeyConstraint(ours, list(key), name, ondelete="CASCADE", onupdate="CASCADE")
 
 

@@ -15,11 +15,11 @@ from sqlalchemy import (
     Table,
     event,
 )
-from sqlalchemy.schema import conv
 
 from ...config import Recall
 from ...sql.dialects import required_support, support_for
 from ...sql.dialects.base import SearchIndex
+from ...sql.names import FACTS, PASSAGES, VECTORS, child_name, name_on
 from ...sql.tables import child_table, parent_key
 from ...sql.types import (
     Embedding,
@@ -39,7 +39,7 @@ _OF = "sa_agent_owner"
 
 def facts_table(parent: Table, owner: Column[Any]) -> Table:
     """``<table>_agent_facts``. Where the owner is a foreign key, its facts go when it does."""
-    name = f"{parent.name}_agent_facts"
+    name = child_name(parent, FACTS)
     targets = [key.target_fullname for key in owner.foreign_keys if stands_alone(key)]
     return child_table(
         parent,
@@ -53,7 +53,7 @@ def facts_table(parent: Table, owner: Column[Any]) -> Table:
         Column("updated_at", UtcDateTime, nullable=False),
         Column("expires_at", UtcDateTime),
         *(
-            ForeignKeyConstraint(["owner"], [target], conv(f"fk_{name}"), ondelete="CASCADE")
+            ForeignKeyConstraint(["owner"], [target], name_on(name, "fk_"), ondelete="CASCADE")
             for target in targets[:1]
         ),
     )
@@ -73,7 +73,7 @@ class RecallTables:
     """``<table>_agent_passages``, and with an embedder ``<table>_agent_vectors``."""
 
     def __init__(self, parent: Table, key: Sequence[Column[Any]], recall: Recall) -> None:
-        name = f"{parent.name}_agent_passages"
+        name = child_name(parent, PASSAGES)
         self.parent_key, to_parent = parent_key(name, key)
         self.passages = child_table(
             parent,
@@ -91,7 +91,7 @@ class RecallTables:
             to_parent,
             sqlite_autoincrement=True,  # a vector must never meet a later passage with its id
         )
-        Index(conv(f"ix_{name}_seq"), *self.parent_key, self.passages.c.seq)
+        Index(name_on(name, "ix_", "_seq"), *self.parent_key, self.passages.c.seq)
         self.dimensions = (recall.dimensions,) if recall.dimensions else USUAL_DIMENSIONS
         self.vectors = None if recall.embedder is None else self._vectors(parent)
         #: The embedders for which a search has already warned of another's vectors.
@@ -100,7 +100,7 @@ class RecallTables:
         event.listen(self.passages, "before_drop", _drop_terms_index)
 
     def _vectors(self, parent: Table) -> Table:
-        name = f"{parent.name}_agent_vectors"
+        name = child_name(parent, VECTORS)
         table = child_table(
             parent,
             name,
@@ -110,7 +110,7 @@ class RecallTables:
             Column("dimensions", Integer, nullable=False),
             Column("embedding", Embedding, nullable=False),
             ForeignKeyConstraint(
-                ["passage_id"], [self.passages.c.id], conv(f"fk_{name}"), ondelete="CASCADE"
+                ["passage_id"], [self.passages.c.id], name_on(name, "fk_"), ondelete="CASCADE"
             ),
         )
         event.listen(table, "before_create", _enable_vectors)

@@ -9,7 +9,7 @@ from ...orm.schema import AgentSchema
 from ..notes import note
 from ..plan import Plan, columns_of, tables_of
 from ..render import TypeRenderer
-from . import columns, formats, gin, history, memory, rebuilds, removed
+from . import columns, formats, gin, history, memory, names, rebuilds, removed
 
 #: The option in Alembic's context that limits a revision to one `AgentSchema`.
 ONLY = "sa_agent_only"
@@ -22,6 +22,8 @@ def revise(context: AutogenContext, upgrade: UpgradeOps, schemas: list[AgentSche
     if only := context.opts.get(ONLY):
         plans = [plan for plan in plans if plan.schema is only or plan.is_new]
         _drop_others(Plan(context, upgrade, only))
+    for plan in plans:
+        names.compare(plan)
     losing = removed.revise(context, upgrade)
     tables = [*losing, *(table for plan in plans for table in tables_of(plan.schema))]
     context.opts["render_item"] = TypeRenderer(context.opts.get("render_item"), tables)

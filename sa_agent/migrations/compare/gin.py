@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from alembic.operations.ops import CreateIndexOp, DropIndexOp
 from sqlalchemy import Index
-from sqlalchemy.schema import conv
 
+from ...orm.schema import gin_name
 from ..notes import POSTGRESQL, kind_of
 from ..ops import OnDialect, OperationGroup
 from ..plan import Plan
@@ -14,7 +14,7 @@ from .formats import stored_kind
 
 def compare(plan: Plan) -> None:
     table, data = plan.table, plan.schema.data
-    name = conv(f"ix_{table.name}_{data.name}_gin")
+    name = gin_name(data)
     wanted = plan.schema.gin_index is not None
     if not wanted and any(index.name == name for index in table.indexes):
         return  # the app declares an index of that name itself

@@ -8,14 +8,15 @@ from sqlalchemy import Table
 
 from ...orm.schema import schemas_of
 from ...sql.history import HistoryTable
-from ..conversations import COLUMNS, history_name
+from ...sql.names import MESSAGES, child_name
+from ..conversations import COLUMNS
 from ..notes import last_noted
 from ..ops import OperationGroup, Templated
 from ..plan import Plan, columns_of, stand_in
 
 
 def compare(plan: Plan) -> None:
-    name = history_name(plan.table.name)
+    name = child_name(plan.table, MESSAGES)
     if history := plan.schema.history:
         if any(isinstance(op, CreateTableOp) for op in plan.found(name)):
             _turn_on(plan, history.table)
@@ -83,5 +84,5 @@ def _move(plan: Plan, to: str) -> Templated:
         arguments.append(f"schema={str(plan.table.schema)!r}")
     if (columns := columns_of(plan.schema)) != COLUMNS:
         arguments.append(f"columns={columns!r}")
-    history = history_name(plan.table.name)
+    history = child_name(plan.table, MESSAGES)
     return Templated(f"move_to_{to}", plan.subject, arguments=", ".join(arguments), history=history)

@@ -10,9 +10,8 @@ from alembic.operations.ops import CreateIndexOp, DropIndexOp, MigrateOperation,
 from sqlalchemy import Table, table
 from sqlalchemy.dialects import sqlite
 
-from ..conversations import history_name
+from ...sql.names import MESSAGES, PASSAGES, child_name
 from ..memory import operations
-from ..memory.search_indexes import PASSAGES
 from ..ops import KeepingIds, OperationGroup, Templated
 from ..plan import Plan
 
@@ -29,7 +28,7 @@ def compare(plan: Plan) -> None:
 def _guarded(plan: Plan, batch: ModifyTableOps) -> list[MigrateOperation]:
     if all(isinstance(change, CreateIndexOp | DropIndexOp) for change in batch.ops):
         return [batch]
-    history = [history_name(plan.table.name)] if plan.is_about(batch, plan.table.name) else []
+    history = [child_name(plan.table, MESSAGES)] if plan.is_about(batch, plan.table.name) else []
     others = [table.name for table in _referring(plan, batch)]
     up = (history if plan.has_history_going_up else []) + others
     down = (history if plan.has_history_going_down else []) + others

@@ -16,8 +16,9 @@ from sqlalchemy import Column, ForeignKey, Table
 from ...config import Recall
 from ...memory.sql.tables import RecallTables, facts_table
 from ...orm.schema import schemas_of
+from ...sql.names import FACTS, PASSAGES, VECTORS, child_name
 from ..memory import operations
-from ..memory.search_indexes import FACTS, PASSAGES, VECTORS, hnsw
+from ..memory.search_indexes import hnsw
 from ..notes import noted_owner, noted_sizes
 from ..ops import OperationGroup
 from ..plan import Findings, stand_in
@@ -34,7 +35,7 @@ def revise(context: AutogenContext, upgrade: UpgradeOps) -> list[Table]:
     """Returns the app's tables that lose one."""
     parents = []
     for findings, suffix in list(_dropped(context, upgrade)):
-        name = findings.table.name + suffix
+        name = child_name(findings.table, suffix)
         findings.take(name)
         if suffix == FACTS:
             table = former_facts(findings, name)
@@ -57,7 +58,7 @@ def _dropped(context: AutogenContext, upgrade: UpgradeOps) -> Iterator[tuple[Fin
     for parent in parents:
         findings = Findings(context, upgrade, parent)
         for suffix, op in product(_COLUMNS, drops):
-            if findings.is_about(op, parent.name + suffix) and is_memory_table(op.to_table()):
+            if findings.is_about(op, child_name(parent, suffix)) and is_memory_table(op.to_table()):
                 yield findings, suffix
 
 

@@ -11,9 +11,9 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from ...sql.dialects import support_for
 from ...sql.dialects.base import SearchIndex
 from ...sql.dialects.postgresql import PgVectorSupport
+from ...sql.names import FACTS, PASSAGES, VECTORS
 from ...sql.types import MYSQL
 from ..ops import Templated
-from .search_indexes import FACTS, PASSAGES, VECTORS
 
 # With named parameters, no percent sign in a name is doubled.
 _POSTGRESQL: Dialect = postgresql.dialect(paramstyle="named")  # type: ignore[no-untyped-call]

@@ -8,8 +8,7 @@ from sqlalchemy import Inspector
 
 from ...sql.dialects import required_support
 from ...sql.dialects.postgresql import PgVectorSupport
-
-FACTS, PASSAGES, VECTORS = "_agent_facts", "_agent_passages", "_agent_vectors"
+from ...sql.names import PASSAGES, VECTORS
 
 _FTS5 = re.compile(f".+{PASSAGES}_fts(_data|_idx|_config)?")
 
