@@ -13,8 +13,9 @@ if ${op}get_context().dialect.name == 'postgresql':
 % else:
 rows = ${sa}table(${table_name}, ${sa}column(${name}), ${sa}column(${spare})${schema})
 % if was == "TEXT" and becomes != "TEXT":
-blank = ${sa}func.trim(rows.c[${name}]) == ${sa}text("''")
-${op}execute(rows.update().where(blank).values({${name}: ${sa}text("'{}'")}))
+if ${op}get_context().dialect.name != 'postgresql':
+    blank = ${sa}func.trim(rows.c[${name}]) == ${sa}text("''")
+    ${op}execute(rows.update().where(blank).values({${name}: ${sa}text("'{}'")}))
 % endif
 if ${op}get_context().dialect.name == 'sqlite':
     # SQLite cannot change a type, and rebuilding the table would cascade to its children.

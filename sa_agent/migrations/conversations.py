@@ -6,7 +6,7 @@ time an old revision runs.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -77,19 +77,18 @@ class Conversations:
         self._columns = [column for column in self.history.table.c if column.name in stored]
         self._limit = required_support(connection.dialect).statement_limit(connection)
 
-    def batches(self, size: int) -> Iterator[list[Key]]:
-        """The keys of all rows that have a document."""
-        first = select(*self._key).where(self._data.is_not(None)).order_by(*self._key).limit(size)
-        page = first
-        while rows := self._connection.execute(page).all():
-            yield [key_parameters(row) for row in rows]
+    def keys_after(self, last: Key | None, size: int) -> list[Key]:
+        """Of the next rows that have a document."""
+        page = select(*self._key).where(self._data.is_not(None)).order_by(*self._key).limit(size)
+        if last is not None:
             # Spelled out, since MariaDB uses no index for a comparison of tuples.
-            pairs = list(zip(self._key, rows[-1], strict=True))
+            pairs = list(zip(self._key, last.values(), strict=True))
             later = (
                 and_(*(c == v for c, v in pairs[:at]), column > value)
                 for at, (column, value) in enumerate(pairs)
             )
-            page = first.where(or_(*later))
+            page = page.where(or_(*later))
+        return [key_parameters(row) for row in self._connection.execute(page)]
 
     def keys_in_history(self) -> list[Key]:
         keys = select(*self.history.parent_key).distinct()

@@ -72,7 +72,7 @@ def move_messages_to_column(
     conversations = Conversations(connection, table, schema, columns)
     _move_all(conversations, conversations.to_column, batch_size)
     # A worker that still runs the old code may have written to the table since.
-    with _transactions().excluding_writers(conversations.table, conversations.history.table):
+    with _transactions(conversations).excluding_writers():
         _, problems = _move_some(conversations.to_column, conversations.keys_in_history())
         if problems:
             more = f" And {len(problems) - _NAMED} more." if len(problems) > _NAMED else ""
@@ -84,21 +84,23 @@ def move_messages_to_column(
         conversations.history.table.drop(connection)
 
 
-def _transactions() -> Transactions:
+def _transactions(conversations: Conversations) -> Transactions:
     from alembic import op
 
     from .compat import in_external_transaction
 
-    return Transactions(op.get_bind(), ours=not in_external_transaction(op.get_context()))
+    tables = conversations.table, conversations.history.table
+    return Transactions(op.get_bind(), tables, ours=not in_external_transaction(op.get_context()))
 
 
 def _move_all(conversations: Conversations, move: Callable[[Key], int], batch_size: int) -> None:
     if batch_size < 1:
         raise InputError(f"batch_size must be 1 or more, not {batch_size!r}.")
-    transactions, total = _transactions(), 0
-    for keys in conversations.batches(batch_size):
+    transactions, total = _transactions(conversations), 0
+    last: Key | None = None
+    while keys := transactions.read(partial(conversations.keys_after, last, batch_size)):
         moved, problems = transactions.run(partial(_move_some, move, keys))
-        total += moved
+        total, last = total + moved, keys[-1]
         for problem in problems:
             log.warning("Not moved: %s", problem)
     log.info("Moved %d messages of %s", total, conversations.table.fullname)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ..core.backoff import backoff
 from ..sql.dialects import required_support
 from ..sql.types import MYSQL
+from .row_security.bypass import seeing_all_rows
 
 T = TypeVar("T")
 
@@ -22,10 +23,12 @@ _TRIES = 5
 class Transactions:
     """Commits through the driver, so Alembic's transaction object stays valid for what follows.
 
-    Unless ``ours``: a transaction that ``env.py`` opened itself is never committed.
+    Unless ``ours``: a transaction that ``env.py`` opened itself is never committed. No policy
+    hides a row of ``tables`` from them.
     """
 
-    def __init__(self, connection: Connection, *, ours: bool) -> None:
+    def __init__(self, connection: Connection, tables: Sequence[Table], *, ours: bool) -> None:
+        self._tables = tables
         self._connection = connection
         self._ours = ours
         self._dialect = connection.dialect.name
@@ -45,9 +48,13 @@ class Transactions:
                     raise
                 time.sleep(backoff(tries, first=0.1, longest=1))
 
+    def read(self, query: Callable[[], T]) -> T:
+        """Only a policy calls for a transaction, which on SQLite would stop all writers."""
+        return self.run(query) if self._dialect == "postgresql" else query()
+
     @contextmanager
-    def excluding_writers(self, *tables: Table) -> Iterator[None]:
-        sql, names = self._connection.exec_driver_sql, [self._name(table) for table in tables]
+    def excluding_writers(self) -> Iterator[None]:
+        sql, names = self._connection.exec_driver_sql, [*map(self._name, self._tables)]
         with self._transaction():  # on SQLite, that is the lock
             if self._dialect == "postgresql":
                 sql(f"LOCK TABLE {', '.join(names)} IN ACCESS EXCLUSIVE MODE")
@@ -69,7 +76,8 @@ class Transactions:
         self._end("commit")  # so that MySQL starts without a snapshot
         self._begin()
         try:
-            yield
+            with seeing_all_rows(self._connection, self._tables):
+                yield
         except BaseException:
             self._end("rollback")
             raise

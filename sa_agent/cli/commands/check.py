@@ -1,4 +1,4 @@
-"""Check the schema, that every conversation can be read, and for stale leases.
+"""Check the schema, its row-level security, that every conversation can be read, and the leases.
 
 It changes nothing, and fails if it finds a problem.
 """
@@ -8,10 +8,13 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
+from sqlalchemy.exc import DBAPIError
+
 from ...errors import StateError
+from ...migrations.row_security.gaps import gaps, hides_rows
 from .. import options, tables, terminal
 from ..database import on_rows
-from ..errors import Status
+from ..errors import Status, described
 from ..keys import Key
 from ..rows import Row, Rows
 
@@ -28,11 +31,22 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
         detail = f"Missing: {', '.join(missing)}. {rows.binding.migration_advice}"
         problems = [_problem("schema", None, detail)]
     else:
-        unreadable = list(rows.each(_read))
-        checked, unfinished = len(unreadable), rows.count(rows.queries.unfinished)
-        stale = partial(_problem, "stale_lease")
-        advice = "Its worker stopped without freeing it. Run `sa-agent resume`."
-        problems = [*filter(None, unreadable), *(stale(k, advice) for k in rows.keys(rows.stale))]
+        problems, has_policy = _row_security(rows)
+        try:
+            unreadable = list(rows.each(_read))
+            checked, unfinished = len(unreadable), rows.count(rows.queries.unfinished)
+            stale = partial(_problem, "stale_lease")
+            advice = "Its worker stopped without freeing it. Run `sa-agent resume`."
+            problems += filter(None, unreadable)
+            problems += (stale(key, advice) for key in rows.keys(rows.stale))
+        except DBAPIError as error:
+            if not has_policy:
+                raise
+            detail = (
+                f"The rows cannot be read under their policy ({described(error)}). Give its "
+                "setting in the URL, or use a role with BYPASSRLS."
+            )
+            problems.append(_problem("row_security", None, detail))
     if arguments.json:
         found = list(map(tables.jsonable, problems))
         terminal.say_json({"rows": checked, "unfinished": unfinished, "problems": found})
@@ -42,6 +56,17 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
             terminal.say(tables.cell(f"{problem['problem']}{where}: {problem['detail']}"))
         terminal.say(_verdict(checked, len(problems), unfinished))
     return Status.FAILED if problems else Status.DONE
+
+
+def _row_security(rows: Rows) -> tuple[list[tables.Record], bool]:
+    """The problems, and whether a policy applies to this role."""
+    model = f"{rows.cls.__module__}:{rows.cls.__name__}"
+    advice = f"Run `sa-agent migration {model}`, then `alembic upgrade head`."
+    with rows.session() as session:
+        connection = session.connection(bind_arguments={"mapper": rows.binding.mapper})
+        found = gaps(connection, rows.binding.schema)
+        problems = [_problem("row_security", None, f"{gap.detail} {advice}") for gap in found]
+        return problems, hides_rows(connection, rows.binding.schema.table)
 
 
 def _read(row: Row) -> tables.Record | None:

@@ -9,7 +9,7 @@ from ...orm.schema import AgentSchema
 from ..notes import note
 from ..plan import Plan, columns_of, tables_of
 from ..render import TypeRenderer
-from . import columns, formats, gin, history, memory, names, rebuilds, removed
+from . import columns, formats, gin, history, memory, names, rebuilds, removed, row_security
 
 #: The option in Alembic's context that limits a revision to one `AgentSchema`.
 ONLY = "sa_agent_only"
@@ -37,6 +37,7 @@ def revise(context: AutogenContext, upgrade: UpgradeOps, schemas: list[AgentSche
         if plan.is_new or plan.steps or plan.changes_tables or plan.table in losing:
             plan.steps.insert(0, note(plan.schema))
         plan.place_steps()
+    row_security.revise(context, upgrade, plans)
 
 
 def _drop_others(plan: Plan) -> None:

@@ -89,6 +89,9 @@ def _needs_converting(plan: Plan, old: Column[Any], *, retyped: bool) -> bool:
 
 def _convert(plan: Plan, old: Column[Any], new: Column[Any]) -> Templated:
     was, becomes = kind_of(old, POSTGRESQL), kind_of(new, POSTGRESQL)
+    source = POSTGRESQL.identifier_preparer.quote(new.name)
+    if was == "TEXT" and becomes != "TEXT":  # an UPDATE would miss the rows that a policy hides
+        source = f"(CASE WHEN trim({source}) = '' THEN '{{}}' ELSE {source} END)"
     return Templated(
         "convert_column",
         plan.subject,
@@ -97,6 +100,6 @@ def _convert(plan: Plan, old: Column[Any], new: Column[Any]) -> Templated:
         new=new,
         was=was,
         becomes=becomes,
-        using=f"{POSTGRESQL.identifier_preparer.quote(new.name)}::{becomes.lower()}",
+        using=f"{source}::{becomes.lower()}",
         only_postgresql="TEXT" not in (was, becomes) and old.nullable == new.nullable,
     )

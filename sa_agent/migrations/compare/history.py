@@ -84,5 +84,5 @@ def _move(plan: Plan, to: str) -> Templated:
         arguments.append(f"schema={str(plan.table.schema)!r}")
     if (columns := columns_of(plan.schema)) != COLUMNS:
         arguments.append(f"columns={columns!r}")
-    history = child_name(plan.table, MESSAGES)
-    return Templated(f"move_to_{to}", plan.subject, arguments=", ".join(arguments), history=history)
+    values = {"table": plan.table, "history": child_name(plan.table, MESSAGES)}
+    return Templated(f"move_to_{to}", plan.subject, arguments=", ".join(arguments), **values)
