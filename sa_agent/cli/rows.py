@@ -119,7 +119,7 @@ class Rows:
     def database(self) -> str:
         """Its name, with nothing that could be a secret."""
         with self.session() as session:
-            url = session.get_bind().engine.url
+            url = session.get_bind(self.binding.mapper).engine.url
         return f"{url.database} on {url.host}" if url.host else str(url.database)
 
     @property
@@ -153,7 +153,7 @@ class Rows:
         wanted = {schema.table: [schema.data, schema.revision, schema.lease]}
         wanted |= {table: list(table.c) for table in schema.own_tables}
         with self.session() as session:
-            inspector = inspect(session.connection())
+            inspector = inspect(session.connection(bind_arguments={"mapper": self.binding.mapper}))
             for table, columns in wanted.items():
                 if not inspector.has_table(table.name, table.schema):
                     missing.append(f"table {table.fullname}")
