@@ -15,9 +15,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, create_async_engin
 from sqlalchemy.orm import Session, sessionmaker
 
 from ..errors import ConfigError
+from ..orm.binding import binding_of
 from ..sql.compat import greenlet_spawn
 from ..sql.dialects import sqlite
-from . import project
+from . import flask_app, project, terminal
 from .errors import Status, explained
 from .rows import Rows, Sessions
 
@@ -31,24 +32,61 @@ def on_rows(failure: str) -> Callable[[Work], Callable[[argparse.Namespace], Sta
         @wraps(work)
         def run(arguments: argparse.Namespace) -> Status:
             config = project.alembic_config(arguments.config)
-            url = project.database_url(arguments.url, config)
+            # Before the app is loaded, since its .env must not change which database is meant.
+            named = project.named_url(arguments.url, config)
             sys.path[:0] = config.get_prepend_sys_paths_list() or []
-            cls = project.load(arguments.model)
+            app = None
+            if arguments.url is None or arguments.app is not None:
+                app = flask_app.find(arguments, config, needed=named is None)
+            if app is None:
+                project.database_url(named)  # a mistake here is reported ahead of the model's
+            with flask_app.running(app, arguments, config):
+                cls = project.load(arguments.model)
 
             def connected(sessions: Sessions) -> Status:
                 rows = Rows(cls, sessions)
                 return work(rows, arguments) or (Status.FAILED if rows.skipped else Status.DONE)
 
             with explained(failure):
-                _refuse_missing_driver(url)
-                _refuse_missing_file(url)
-                if url.get_dialect().is_async:
-                    return asyncio.run(_run_async(url, connected))
-                return _run(url, connected)
+                if app and app.has_sessions and not _is_on_database(app, cls, arguments, named):
+                    app = None  # a tool's db.session would write to another database than the row's
+                with flask_app.running(app, arguments, config):
+                    if app and app.has_sessions:
+                        _refuse_missing_file(app.url(cls))
+                        return connected(app.session)
+                    url = project.database_url(named or project.named_url(None, config))
+                    return _connect(url, connected)
 
         return run
 
     return decorate
+
+
+def _is_on_database(
+    app: flask_app.FlaskApp,
+    cls: type,
+    arguments: argparse.Namespace,
+    named: project.NamedUrl | None,
+) -> bool:
+    """Whether the app's database is the one meant."""
+    binding_of(cls)  # refuses what is no agent model
+    if arguments.url is not None:
+        app.require_url(arguments.url, cls)
+    if arguments.app is not None or named is None or app.uses(named.text, cls):
+        return True
+    terminal.warn(
+        f"The Flask app has another database than {named.source}, so it is left out. To use the "
+        "app and its database, pass --app."
+    )
+    return False
+
+
+def _connect(url: URL, work: Callable[[Sessions], Status]) -> Status:
+    _refuse_missing_driver(url)
+    _refuse_missing_file(url)
+    if url.get_dialect().is_async:
+        return asyncio.run(_run_async(url, work))
+    return _run(url, work)
 
 
 def _run(url: URL, work: Callable[[Sessions], Status]) -> Status:

@@ -15,6 +15,9 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODULE:CLASS", help="as in app.models:Ticket")
     parser.add_argument("--url", help="the database (default: DATABASE_URL, then alembic.ini)")
     parser.add_argument("-c", "--config", help="Alembic's settings (default: alembic.ini)")
+    about = "a Flask app or its factory, to run in its context (default: FLASK_APP)"
+    parser.add_argument("--app", help=about)
+    parser.set_defaults(flask_db=None)  # the command of Flask-Migrate, once that is found
 
 
 def add_key(parser: argparse.ArgumentParser, *, otherwise: str | None = None) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
@@ -44,11 +44,26 @@ def load(reference: str) -> Any:
         raise ConfigError(f"{module_name} has no {name}.") from None
 
 
-def database_url(option: str | None, config: Config) -> URL:
-    text = given_url(option) or configured_url(config)
-    if text is None:
+class NamedUrl(NamedTuple):
+    """Unchecked, since a Flask app may make a URL of what is none to SQLAlchemy."""
+
+    text: str
+    source: str
+
+
+def named_url(option: str | None, config: Config) -> NamedUrl | None:
+    if option is not None:
+        parse_url(option, "--url")
+        return NamedUrl(option, "--url")
+    if text := os.environ.get(URL_VARIABLE):
+        return NamedUrl(text, URL_VARIABLE)
+    return NamedUrl(text, "sqlalchemy.url") if (text := configured_url(config)) else None
+
+
+def database_url(named: NamedUrl | None) -> URL:
+    if named is None:
         raise ConfigError("Neither --url, DATABASE_URL nor alembic.ini names a database.")
-    return parse_url(text, "sqlalchemy.url")
+    return parse_url(*named)
 
 
 def given_url(option: str | None) -> str | None:
@@ -106,15 +121,27 @@ def alembic_config(path: str | None = None) -> Config:
 @contextmanager
 def running_env(config: Config, url: str | None) -> Iterator[None]:
     """Offer env.py the URL in both places where it may look, and hush Alembic's progress."""
-    previous, hushed = os.environ.get(URL_VARIABLE), logging.root.manager.disable
+    hushed = logging.root.manager.disable
     if url is not None:
         config.set_main_option("sqlalchemy.url", url.replace("%", "%%"))
-        os.environ[URL_VARIABLE] = url
     logging.disable(max(hushed, logging.INFO))
+    try:
+        with offering_url(url):
+            yield
+    finally:
+        logging.disable(hushed)
+
+
+@contextmanager
+def offering_url(url: str | None) -> Iterator[None]:
+    """In the environment, where the project's own code may look for it."""
+    previous = os.environ.get(URL_VARIABLE)
+    if url is not None:
+        os.environ[URL_VARIABLE] = url
     try:
         yield
     finally:
-        logging.disable(hushed)
-        os.environ.pop(URL_VARIABLE, None)
+        if url is not None:
+            os.environ.pop(URL_VARIABLE, None)
         if previous is not None:
             os.environ[URL_VARIABLE] = previous

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ...errors import StateError
 from ...migrations.row_security.gaps import gaps, hides_rows
-from .. import options, tables, terminal
+from .. import flask_app, options, tables, terminal
 from ..database import on_rows
 from ..errors import Status, described
 from ..keys import Key
@@ -47,6 +47,7 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
                 "setting in the URL, or use a role with BYPASSRLS."
             )
             problems.append(_problem("row_security", None, detail))
+    problems = [{**p, "detail": flask_app.respelled(p["detail"], arguments)} for p in problems]
     if arguments.json:
         found = list(map(tables.jsonable, problems))
         terminal.say_json({"rows": checked, "unfinished": unfinished, "problems": found})

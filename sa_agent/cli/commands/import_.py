@@ -75,7 +75,7 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
             session, source, row_for, table=arguments.table, owner=owner, dry_run=arguments.dry_run
         )
         if arguments.create and report.imported and not arguments.dry_run:
-            connection = session.connection()
+            connection = session.connection(bind_arguments={"mapper": rows.binding.mapper})
             for table in rows.binding.mapper.tables:
                 support_for(connection.dialect).catch_up_sequence(connection, cast(Table, table))
             session.commit()

@@ -9,7 +9,7 @@ from sqlalchemy import MetaData, make_url
 
 from ...errors import ConfigError
 from ...sql.compat import has_async_driver
-from .. import project
+from .. import flask_app, project
 from ..errors import explained
 
 
@@ -37,6 +37,11 @@ def run(arguments: argparse.Namespace) -> None:
     if config.get_alembic_option("script_location"):
         source = config.config_file_name or config.toml_file_name
         raise ConfigError(f"Alembic is already set up, in {source}. Nothing was changed.")
+    if flask_app.migrate_folder(config) == Path(arguments.directory):
+        raise ConfigError(
+            f"Flask-Migrate is already set up, in {arguments.directory}/. Nothing was changed. "
+            "Run `sa-agent migration MODULE:CLASS`, then `flask db upgrade`."
+        )
     url = project.given_url(arguments.url)
     is_async = _is_async(url) or arguments.is_async
     if is_async and url and not has_async_driver(make_url(url)):
