@@ -188,7 +188,8 @@ def test_wide_letters_keep_a_table_straight(capsys):
         ("list --url postgresql+psycopg://me:secret@127.0.0.1:1/x", 1, "OperationalError"),
     ],
 )
-def test_a_mistake_is_one_line_and_a_status(one_desk, line, status, cause):
+def test_a_mistake_is_one_line_and_a_status(one_desk, monkeypatch, line, status, cause):
+    monkeypatch.setitem(sys.modules, "pg8000", None)  # as if it were not installed
     (message,) = one_desk.fails(line, status).splitlines()
     assert cause in message
     assert "secret" not in message
