@@ -34,7 +34,10 @@ else:
         type_=new_type,
         postgresql_using=${repr(using)},
         ${"existing_" if old.nullable == new.nullable else ""}nullable=${new.nullable},
-% if default:
+% if default and isinstance(new.server_default.arg, str):
+        # MySQL takes a default for text or JSON only in parentheses.
+        server_default=${sa}Grouping(${sa}literal(${default})) if ${op}get_context().dialect.name == 'mysql' else ${default},
+% elif default:
         server_default=${default},
 % endif
 % if old.comment or new.comment:

@@ -47,6 +47,7 @@ def _templated(context: AutogenContext, op: Templated) -> str:
         imports=context.imports,
         render_type=lambda type_: render_type(type_, context),
         render_default=lambda default: render_default(default, context),
+        render_op=lambda inner: render_op_text(context, inner),
         subject=op.subject,
         **op.values,
     ).removesuffix("\n")

@@ -32,6 +32,10 @@ class Database:
         self.engine = create_engine(url)
         self.dialect = self.engine.dialect.name
 
+    @property
+    def is_mysql8(self):
+        return self.dialect == "mysql" and "MariaDB" not in self.sql("SELECT version()")[0][0]
+
     def sql(self, statement, **parameters):
         with self.engine.begin() as connection:
             result = connection.execute(text(statement), parameters)

@@ -248,7 +248,12 @@ def test_the_way_back_refuses_to_run_offline(project, make_database, in_column, 
 
 @pytest.mark.parametrize(
     ("dialect", "driver"),
-    [("sqlite", "aiosqlite"), ("postgres", "asyncpg"), ("mariadb", "aiomysql")],
+    [
+        ("sqlite", "aiosqlite"),
+        ("postgres", "asyncpg"),
+        ("mariadb", "aiomysql"),
+        ("mysql8", "aiomysql"),
+    ],
 )
 def test_an_async_env(tmp_path, make_database, dialect, driver):
     project, database = Project(tmp_path, "async"), make_database(dialect)
@@ -265,7 +270,7 @@ def test_an_async_env(tmp_path, make_database, dialect, driver):
     assert database.texts(in_column, "c") == [AWKWARD]
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "mariadb"])
+@pytest.mark.parametrize("dialect", ["postgres", "mariadb", "mysql8"])
 def test_an_autocommit_env_still_moves_a_batch_whole(
     project, make_database, in_column, in_table, dialect
 ):

@@ -71,11 +71,13 @@ def _former(plan: Plan) -> Table:
 
 def _create(table: Table) -> list[MigrateOperation]:
     indexes = sorted(table.indexes, key=lambda index: str(index.name))
-    ops: list[CreateTableOp | CreateIndexOp] = [CreateTableOp.from_table(table)]
-    ops += map(CreateIndexOp.from_index, indexes)
-    for op in ops:
+    create = CreateTableOp.from_table(table)
+    plainly, unless_they_exist = ([*map(CreateIndexOp.from_index, indexes)] for _ in range(2))
+    create.if_not_exists = True
+    for op in unless_they_exist:
         op.if_not_exists = True
-    return [*ops]
+    ways = {"plainly": plainly, "unless_they_exist": unless_they_exist}
+    return [create, Templated("create_indexes", table.fullname, table=table, **ways)]
 
 
 def _move(plan: Plan, to: str) -> Templated:
