@@ -1,8 +1,8 @@
 """JSON that reads back exactly from every database.
 
-JSONB refuses NUL, reorders keys and rewrites numbers, and MariaDB refuses deep nesting. A
-value that would suffer is stored as ``{"$json": "<its JSON text>"}``. Everything else stays
-as it is, so that SQL can read it.
+JSONB refuses NUL, reorders keys and rewrites numbers, MariaDB refuses deep nesting, and MySQL
+misreads the last digit of a long float. A value that would suffer is stored as
+``{"$json": "<its JSON text>"}``. Everything else stays as it is, so that SQL can read it.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ MAX_DOCUMENT = 200_000_000
 
 _TAG = "$json"
 _PLAIN_DEPTH = 12
+_PLAIN_DIGITS = 15
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -74,6 +75,7 @@ def pack(value: Any, *, ordered: bool = True) -> Any:
     """A free-form JSON value in a shape that every database keeps exactly.
 
     Key order matters only in what is sent to a provider, whose prompt cache compares bytes.
+    What is not ``ordered`` is metadata, which apps query by SQL, so a long float stays plain there.
     """
     return value if _survives(value, _PLAIN_DEPTH, ordered) else {_TAG: json.dumps(value)}
 
@@ -90,6 +92,8 @@ def _survives(value: Any, depth: int, ordered: bool) -> bool:
     if isinstance(value, str):
         return "\x00" not in value
     if isinstance(value, float):
+        if ordered and len(repr(value).replace(".", "").lstrip("-0")) > _PLAIN_DIGITS:
+            return False
         return "e" not in repr(value) and repr(value) != "-0.0"
     if isinstance(value, int):
         return abs(value) < 2**53
