@@ -13,6 +13,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from sqlalchemy import (
     Column,
+    ColumnElement,
     DefaultClause,
     Integer,
     MetaData,
@@ -24,6 +25,7 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects import mysql, postgresql
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session, SessionTransactionOrigin
 
 from sa_agent.core import compat as core
@@ -76,6 +78,24 @@ def test_a_mapped_column_is_deferred_without_configuring_the_mapper():
 def test_percent_signs_are_escaped_where_the_driver_needs_it(style, escaped):
     compiler = select(1).compile(dialect=mysql.dialect(paramstyle=style))
     assert sql.escape_percents(compiler, "%Y") == escaped
+
+
+def test_whether_the_select_being_compiled_only_sorts():
+    class Asks(ColumnElement):
+        inherit_cache = False
+
+    compiles(Asks)(lambda element, compiler, **kw: f"<{sql.only_sorts(compiler)}>")
+    unsorted = select(Asks())
+    by_a = unsorted.order_by(text("a"))
+    assert "<True>" in str(by_a)
+    for other in (
+        Asks(),
+        unsorted,
+        by_a.group_by(text("a")),
+        by_a.distinct(),
+        by_a.with_for_update(),
+    ):
+        assert "<False>" in str(other)
 
 
 def test_a_type_is_added_to_postgresqls_reflection(monkeypatch):

@@ -18,7 +18,7 @@ from ..orm import hidden_rows
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
 from ..orm.statements import is_free
-from ..sql.expressions import same
+from ..sql.expressions import has_document, same
 from . import terminal
 from .errors import NoSuchRow, TurnFailed, UsageError, described
 from .keys import Key, value_for
@@ -58,7 +58,7 @@ class Rows:
         data, _, lease = (getattr(cls, name) for name in binding.schema.attributes)
         self.running: Condition = ~is_free(lease)
         self.stale: Condition = lease.is_not(None) & is_free(lease)
-        self._begun: Condition = data.is_not(None)
+        self._begun: Condition = has_document(data)
         self._schema_checked = False
 
     def of_owner(self, text: str | None) -> list[Condition]:

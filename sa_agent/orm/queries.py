@@ -34,7 +34,7 @@ from ..core.outbox import Outcomes, problems
 from ..core.protocols import TryAgain
 from ..errors import ConfigError, InputError
 from ..sql.compat import await_only
-from ..sql.expressions import StartOfDay, StartOfHour, number_in, same
+from ..sql.expressions import StartOfDay, StartOfHour, has_document, number_in, same
 from ..sql.history import HistoryTable
 from ..sql.types import python_type_of
 from ..state.message import COST_PLACES
@@ -235,7 +235,7 @@ class ModelQueries:
             raise InputError("owner cannot be None: rows without an owner belong to nobody.")
         if owner is not _ANY:
             check_owner(self._cls, owner)
-        begun = getattr(self._cls, self._binding.schema.attributes[0]).is_not(None)
+        begun = has_document(getattr(self._cls, self._binding.schema.attributes[0]))
         return [begun] if owner is _ANY else [begun, same(self._owner(), owner)]
 
     def _from_messages(self, statement: Select[Any], query: Query, owner: Any) -> Select[Any]:

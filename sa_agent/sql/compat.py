@@ -31,6 +31,7 @@ __all__ = [
     "has_execute_hooks",
     "in_greenlet",
     "loader_of",
+    "only_sorts",
     "run_begin_hooks",
     "set_loader",
 ]
@@ -104,6 +105,14 @@ def escape_percents(compiler: SQLCompiler, sql: str) -> str:
     """For the drivers whose placeholders begin with one."""
     escaped: str = compiler.post_process_text(sql)  # type: ignore[no-untyped-call]
     return escaped
+
+
+def only_sorts(compiler: SQLCompiler) -> bool:
+    """Whether it is within a SELECT that has ORDER BY, but no GROUP BY, DISTINCT or FOR UPDATE."""
+    query: Any = compiler.stack[-1]["selectable"] if compiler.stack else None
+    if not getattr(query, "_order_by_clauses", ()):
+        return False
+    return not (query._group_by_clauses or query._distinct or query._for_update_arg is not None)
 
 
 def add_postgresql_type(name: str, kind: Any) -> None:

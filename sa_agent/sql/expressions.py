@@ -13,6 +13,7 @@ from ..state.message import COST_PLACES
 from . import compat
 from .dialects import support_for
 from .dialects.sqlite import SQLite
+from .sorting import Unsorted
 from .types import UtcDateTime
 
 
@@ -85,7 +86,11 @@ def same(column: Any, value: Any) -> ColumnElement[bool]:
     return equal & _SameLetters(column, value) if plain_text and isinstance(value, str) else equal
 
 
+def has_document(data: Any) -> ColumnElement[bool]:
+    return Unsorted(data).is_not(None)
+
+
 def number_in(column: ColumnElement[Any], *path: str) -> ColumnElement[Any]:
     """A number in the stored document, or NULL. One damaged row does not fail the query."""
     kind = _JsonNumber if isinstance(column.type, JSON) else _TextNumber
-    return kind(column, literal_column(".".join(path)), literal_column(",".join(path)))
+    return kind(Unsorted(column), literal_column(".".join(path)), literal_column(",".join(path)))
