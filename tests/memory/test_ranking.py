@@ -22,7 +22,7 @@ def load():
     return messages, questions
 
 
-@pytest.mark.parametrize("kind", ["sqlite-table", "psycopg-table", "pymysql-table"])
+@pytest.mark.parametrize("kind", ["sqlite-table", "psycopg-table", "pymysql-table", "mysql8-table"])
 @pytest.mark.parametrize(
     ("embedder", "least"),
     [(None, 19), ("fastembed:Xenova/all-MiniLM-L6-v2", 22)],

@@ -187,7 +187,7 @@ def test_a_joined_waiter_that_wrote_the_row_is_told_at_once(sync_app):
     assert app.texts() == ["holder", "slow"]
 
 
-@pytest.mark.parametrize("kind", ["pymysql-column", "pymysql-table"])
+@pytest.mark.parametrize("kind", ["pymysql-column", "pymysql-table", "mysql8-column"])
 def test_no_turn_slips_in_between_a_joined_waiters_look_and_its_lock(make_app, kind):
     """InnoDB would keep that lock, so the waiter could only give up."""
     app, outcomes = make_app(kind), []

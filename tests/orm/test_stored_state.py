@@ -29,7 +29,9 @@ def test_every_format_keeps_any_text_and_stays_readable_by_sql(sync_app, format)
     assert app.ids_where(app.Ticket.agent.total_tokens > 0) == [1, 2]
     [column] = [c for c in inspect(app.engine).get_columns("tickets") if c["name"] == "data"]
     expected = {"string": "TEXT", "json": "JSON"}.get(format, "JSONB")
-    expected = {"mysql": "LONGTEXT", "sqlite": expected[:4]}.get(app.dialect, expected)
+    has_json = app.dialect == "mysql" and not app.engine.dialect.is_mariadb and format != "string"
+    on_mysql = "JSON" if has_json else "LONGTEXT"
+    expected = {"mysql": on_mysql, "sqlite": expected[:4]}.get(app.dialect, expected)
     assert type(column["type"]).__name__ == expected
 
 
@@ -181,8 +183,9 @@ def test_state_past_the_limit_is_refused(one_app, limits):
     assert one_app.texts() == ["hi", "ok"]
 
 
-def test_mariadbs_packet_limit_is_named(make_app):
-    app = make_app("pymysql-column")
+@pytest.mark.parametrize("driver", ["pymysql", "mysql8"])
+def test_mariadbs_packet_limit_is_named(make_app, driver):
+    app = make_app(f"{driver}-column")
     ticket = app.ticket()
     limit = app.sql("SELECT @@max_allowed_packet")[0][0]
     with pytest.raises(InputError, match="max_allowed_packet"):

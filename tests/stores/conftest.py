@@ -9,7 +9,7 @@ from tests.support.mem0_server import KEY, mem0_service
 
 FILES = ["json", "jsonl", "yaml"]
 MEM0 = ["mem0-hosted", "mem0-open"]
-QUERYABLE = ["memory", "sqlite", "postgres", "mariadb", *FILES, "redis", *MEM0]
+QUERYABLE = ["memory", "sqlite", "postgres", "mariadb", "mysql8", *FILES, "redis", *MEM0]
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -57,7 +57,7 @@ def make_provider(request, tmp_path):
     """The settings of a new, empty store of some kind."""
 
     def make(kind):
-        if kind in ("postgres", "mariadb"):
+        if kind in ("postgres", "mariadb", "mysql8"):
             url = stack.enter_context(new_database(request.getfixturevalue(f"{kind}_url")))
             return {"type": "sql", "url": url.render_as_string(hide_password=False)}
         if kind == "redis":

@@ -38,7 +38,7 @@ def test_autogenerate_leaves_the_sql_stores_tables_alone(tmp_path):
         assert compare_metadata(MigrationContext.configure(connection), MetaData()) == []
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "mysql8"])
 def test_auto_migration_makes_tables_and_adds_columns(make_provider, kind):
     provider = make_provider(kind)
     with pytest.raises(StoreError, match=r"'sql' failed.*sa_agent_records"):
