@@ -28,6 +28,6 @@ def support_for(dialect: Dialect) -> DialectSupport:
 def required_support(dialect: Dialect) -> DialectSupport:
     if dialect.name not in _BY_NAME:
         raise ConfigError(
-            f"sa_agent runs on PostgreSQL, SQLite and MariaDB, not on {dialect.name}."
+            f"sa_agent runs on PostgreSQL, SQLite, MariaDB and MySQL, not on {dialect.name}."
         )
     return support_for(dialect)
