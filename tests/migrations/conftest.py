@@ -28,6 +28,9 @@ def make_database(request, tmp_path):
     def make(dialect):
         if dialect == "sqlite":
             url = make_url(f"sqlite:///{tmp_path / f'{next(numbers)}.db'}")
+        elif dialect == "psycopg2":
+            url = stack.enter_context(new_database(request.getfixturevalue("postgres_url")))
+            url = url.set(drivername="postgresql+psycopg2")
         else:
             url = stack.enter_context(new_database(request.getfixturevalue(f"{dialect}_url")))
         if url.get_driver_name() == "pymysql" and url.host == HOST:
@@ -42,7 +45,7 @@ def make_database(request, tmp_path):
         yield make
 
 
-@pytest.fixture(params=[*DIALECTS, "mysql8"])
+@pytest.fixture(params=[*DIALECTS, "psycopg2", "mysql8"])
 def database(request, make_database):
     return make_database(request.param)
 
