@@ -6,8 +6,8 @@ import math
 import time
 
 
-class TimedOut(TimeoutError):
-    pass
+class TimedOut(Exception):
+    """No ``TimeoutError``, for which SQLAlchemy would drop the connection."""
 
 
 class TimeLimit:

@@ -26,7 +26,7 @@ _READ = re.compile(_START + r"(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
 _SET = re.compile(_START + r"SET\b", re.I | re.S)
 _WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|FOR (?:KEY )?SHARE|SHARE MODE)\b", re.I)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
-_CALL = re.compile(r"(?<!\w)(?!CAST|count)\w+\(")
+_CALL = re.compile(r"(?<!\w)(?!CAST|count|pg_current_)\w+\(")
 # Those of pgvector are set by recall itself.
 _SETTING = re.compile(r"\b(?!hnsw\.)[a-z_]\w*(?:\.\w+)+", re.I | re.A)
 _CACHED_LENGTH = 20_000

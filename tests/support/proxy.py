@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 from sqlalchemy import event, make_url
 
+_POSTGRES_COMMITTED, _MYSQL_COMMIT = b"C\0\0\0\x0bCOMMIT\0", b"\x03COMMIT"
+
 
 def _hang_up(*sockets):
     for each in sockets:
@@ -50,11 +52,11 @@ class Proxy:
         asked = []
 
         def loses(data, target):
-            if asked and target is not asked[0]:
+            if _POSTGRES_COMMITTED in data or (asked and target is not asked[0]):
                 self.loses = lambda data, target: False
                 then()
                 return True
-            if b"COMMIT" in data.upper():
+            if data.upper().endswith(_MYSQL_COMMIT):
                 asked.append(target)
             return False
 

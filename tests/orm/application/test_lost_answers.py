@@ -101,9 +101,8 @@ def test_a_commit_that_landed_is_one_to_the_apps_hooks_and_to_the_stores(server_
     assert ends == ["commit"] * 3  # the tool's savepoint, its step, and the answer
     assert ticket.refunds == made
     storage.flush()
-    said = [record.text for record in storage.query(kinds=["message"])]
+    said = [record.text for record in storage.messages()]
     assert (said[0], said[-1], len(set(said))) == ("Pay", "Done", len(said))
-    storage.close()
 
 
 @pytest.mark.parametrize("rivals", [1, KEPT])

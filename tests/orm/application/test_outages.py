@@ -50,7 +50,8 @@ def test_an_outage_in_a_tool_leaves_one_payment_and_the_objects_loaded(server_ap
         return "paid"
 
     ticket = app.ticket(call("pay", cents=5), "Done", members={"pay": pay})
-    app.another(2)
+    object_session(ticket).commit()
+    object_session(app.another(2)).close()
     other = object_session(ticket).get(app.Ticket, 2)
     assert ticket.ask("Pay") == "Done"
     assert (tries, vars(ticket)["balance"], vars(other)["balance"]) == ([5, 5], 95, 100)
