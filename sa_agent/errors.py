@@ -44,7 +44,7 @@ class LeaseLost(Busy):
 
 
 class Cancelled(AgentError):
-    """``cancel()`` stopped the turn. What it had done so far is stored."""
+    """``cancel()`` or another turn stopped this one. What it had done so far is stored."""
 
 
 class ApprovalNeeded(AgentError):
@@ -60,7 +60,7 @@ class ApprovalNeeded(AgentError):
 
 
 class UncommittedTurnWarning(UserWarning):
-    """A session closed on a turn that had joined its transaction, so the turn was lost."""
+    """A turn had joined a transaction that was never committed, so it or its approval is lost."""
 
 
 def mentioning(name: str, error: E) -> E:

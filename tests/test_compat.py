@@ -20,13 +20,16 @@ from sqlalchemy import (
     String,
     Text,
     create_engine,
+    event,
+    inspect,
     make_url,
     select,
     text,
 )
 from sqlalchemy.dialects import mysql, postgresql
+from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.orm import DeclarativeBase, Session, SessionTransactionOrigin
+from sqlalchemy.orm import DeclarativeBase, Session, SessionTransactionOrigin, deferred
 
 from sa_agent.core import compat as core
 from sa_agent.migrations import compat as migrations
@@ -199,3 +202,46 @@ async def test_the_end_of_a_stream_can_be_seen(provider_server, api, step):
         async for _ in stream:
             pass
     assert ended_properly() == isinstance(step, str)
+
+
+def test_a_commit_that_raised_is_finished_with_the_hooks_and_the_other_databases(tmp_path):
+    ours, other = (create_engine(f"sqlite:///{tmp_path}/{name}.db") for name in "ab")
+    session, heard = Session(ours), []
+    for name in "after_begin", "after_commit", "after_rollback":
+        event.listen(session, name, lambda *_, name=name: heard.append(name))
+    elsewhere = session.connection(bind_arguments={"bind": other})
+    elsewhere.execute(text("CREATE TABLE t (n INT)"))
+    elsewhere.execute(text("INSERT INTO t VALUES (1)"))
+    with ours.connect() as connection:
+        sql.run_begin_hooks(session, connection)
+    sql.finish_commit(session)
+    assert heard == ["after_begin", "after_begin", "after_commit"]
+    with other.connect() as connection:
+        assert (connection.scalar(text("SELECT n FROM t")), session.in_transaction()) == (1, False)
+
+
+def test_a_session_shows_its_hooks_and_can_seem_to_flush():
+    session = Session()
+    assert not sql.has_execute_hooks(session)
+    event.listen(session, "do_orm_execute", print)
+    assert sql.has_execute_hooks(session)
+    with sql.as_if_flushing(session), pytest.raises(InvalidRequestError, match="already flushing"):
+        session.flush()
+    session.flush()
+
+
+def test_an_attributes_loader_is_wrapped_and_one_objects_replaced_until_it_expires(connection):
+    class Chat(type("Base", (DeclarativeBase,), {})):
+        __tablename__ = "chats"
+        id = Column(Integer, primary_key=True)
+        data = deferred(Column(Text))
+
+    Chat.metadata.create_all(connection)
+    session, loads = Session(connection), []
+    session.add(chat := Chat(data="stored"))
+    session.commit()
+    sql.wrap_loader(Chat.data, lambda load: loads.append(1) or load())
+    sql.set_loader(inspect(chat), "data", loader := lambda state, passive: "given")
+    assert (sql.loader_of(inspect(chat), "data"), chat.data) == (loader, "given")
+    session.expire(chat)
+    assert (sql.loader_of(inspect(chat), "data"), chat.data, loads) == (None, "stored", [1])

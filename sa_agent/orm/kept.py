@@ -5,13 +5,14 @@ Web frameworks send whatever is in ``vars(row)``, and async code cannot load wha
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sqlalchemy import event, inspect
 from sqlalchemy.orm import InstanceState, LoaderCallableStatus, Mapper
+from sqlalchemy.orm.exc import DetachedInstanceError
 
 from ..sql import compat
 
@@ -26,6 +27,10 @@ class _Kept:
         return LoaderCallableStatus.ATTR_EMPTY  # any other result would go into vars(row)
 
 
+class _NotLoaded(DetachedInstanceError, AttributeError):
+    """SQLAdmin fills its forms by ``getattr(row, name, None)``, after closing the session."""
+
+
 def keep(row: Any, values: Mapping[str, Any]) -> None:
     state = inspect(row)
     for name, value in values.items():
@@ -37,12 +42,20 @@ def install(mapper: Mapper[Any], names: Sequence[str]) -> None:
     def on_attributes(mapper: Mapper[Any], cls: type) -> None:
         for name in names:
             event.listen(getattr(cls, name), "init_scalar", partial(_read, name), retval=True)
+            compat.wrap_loader(getattr(cls, name), _load)
 
     event.listen(mapper, "refresh", partial(_forget, names), raw=True)
     if mapper.configured:
         on_attributes(mapper, mapper.class_)
     else:
         event.listen(mapper, "mapper_configured", on_attributes)
+
+
+def _load(load: Callable[[], Any]) -> Any:
+    try:
+        return load()
+    except DetachedInstanceError as error:
+        raise _NotLoaded(*error.args) from None
 
 
 def _read(name: str, row: Any, default: Any, attributes: object) -> Any:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,7 @@ __all__ = [
     "only_sorts",
     "run_begin_hooks",
     "set_loader",
+    "wrap_loader",
 ]
 
 
@@ -92,6 +93,12 @@ def set_loader(state: InstanceState[Any], name: str, loader: Any) -> None:
     others = {key: value for key, value in dict(state.callables).items() if key != name}
     state.callables = others if loader is None else {**others, name: loader}
     state.expired_attributes.discard(name)
+
+
+def wrap_loader(attribute: Any, around: Callable[[Callable[[], Any]], Any]) -> None:
+    """Go around what a deferred attribute calls to load itself."""
+    load = attribute.impl.callable_
+    attribute.impl.callable_ = lambda state, passive: around(lambda: load(state, passive))
 
 
 def defer(mapper: Mapper[Any], name: str, group: str) -> None:

@@ -11,6 +11,8 @@ from hashlib import sha256
 from sqlalchemy import Dialect, Table
 from sqlalchemy.schema import conv
 
+from . import full_names
+
 MESSAGES, FACTS = "_agent_messages", "_agent_facts"
 PASSAGES, VECTORS = "_agent_passages", "_agent_vectors"
 
@@ -25,7 +27,10 @@ _KEPT_BYTES = 25
 def child_name(parent: Table, suffix: str) -> str:
     """The name of one of the agent's tables."""
     full, *shortened = possible_names(parent.name, suffix)
-    return shortened[0] if shortened and not parent.info.get(FULL_NAMES) else full
+    if not shortened or parent.info.get(FULL_NAMES):
+        return full
+    full_names.follow(shortened[0], full, parent.schema)
+    return shortened[0]
 
 
 def possible_names(parent: str, suffix: str) -> list[str]:

@@ -253,10 +253,11 @@ def test_an_app_that_cannot_be_loaded(shell, database):
     assert "Going on without it" in err
 
 
-def test_the_recipe_in_the_manual(shell, flask):
-    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["commands.md", "existing-app.md"])
+def test_the_recipe_in_the_manual(shell, flask, name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     flask("flask db init")
-    [session] = re.findall(r"```console\n(.*?)```", page, re.DOTALL)
+    [session] = re.findall(r"```(?:console|sh)\n([^`]*db upgrade[^`]*)```", page)
     for line in session.replace("$ ", "").splitlines():
         (flask if line.startswith("flask") else shell)(line)
     assert "ticket_agent_messages" in Database("sqlite:///instance/app.db").tables()

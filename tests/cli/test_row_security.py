@@ -1,12 +1,17 @@
 import json
 
+from scripts import ROOT
 from tests.migrations.roles import new_tenants
+from tests.test_docs import blocks
 
 
 def test_check_reports_an_open_table_and_migration_closes_it(shell, postgres_url, monkeypatch):
     shell.edit(shell.models, "agent()", 'agent(history="table")')
     shell.edit(shell.models, '"tickets"', '"tickets"\n    tenant: Mapped[str]')
     check, write = "sa-agent check app.models:Ticket", "sa-agent migration app.models:Ticket"
+    [recipe] = [b for b in blocks(ROOT / "docs/existing-app.md", "sh") if check in b]
+    lines = [line.partition("#")[0].strip() for line in recipe.splitlines()]
+    assert lines == [check, write, "alembic upgrade head"]
     with new_tenants(postgres_url) as tenants:
         monkeypatch.setenv("DATABASE_URL", tenants.acting("owner", "acme").url)
         for line in ("sa-agent init", write, "alembic upgrade head", check):

@@ -106,11 +106,16 @@ def test_tables_that_have_their_full_names_are_kept(project, make_database, dial
     assert f"{name}_agent_messages" in database.tables()
     assert_works(database, cls)
 
+    database.engine.dispose()
+    assert_works(database, named(name, **EVERYTHING))  # as it was mapped when it made them
+    named(name, **EVERYTHING).metadata.create_all(database.engine)
+    assert all(table.startswith((name, "customers")) for table in database.tables())
+
     for options in (EVERYTHING, {}):
         with pytest.raises(CommandError, match='"sa_agent_full_names": True'):
             project.generate(database, named(name, **options))
     project.migrate(database, plain)
-    assert len(database.texts(plain)) == 5
+    assert len(database.texts(plain)) == 7
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "mariadb"])

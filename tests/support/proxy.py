@@ -33,9 +33,15 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 if self._is_away:
+                    _hang_up(client)
                     client.close()
                     continue
-                server = socket.create_connection((self._server.host, self._server.port))
+                try:
+                    server = socket.create_connection((self._server.host, self._server.port))
+                except OSError:
+                    _hang_up(client)  # a forked worker may have the socket too
+                    client.close()
+                    continue
                 self._sockets += [client, server]
                 for ends in (client, server), (server, client):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -8,9 +8,12 @@ context = multiprocessing.get_context("fork")
 
 
 class Worker:
-    """Runs ``work(ticket)`` in a process of its own, with connections of its own."""
+    """Runs ``work(ticket)`` in a process of its own, with connections of its own.
 
-    def __init__(self, app, work):
+    Without ``load`` it runs ``work()``, for a database that may be down just then.
+    """
+
+    def __init__(self, app, work, *, load=True):
         import sa_agent.turn.turn  # noqa: F401  (once, not in every child)
 
         self._results, sender = context.Pipe(duplex=False)
@@ -20,7 +23,7 @@ class Worker:
             # Closing the parent's loop here, even by dropping it, would close it there too.
             app.parents_runner, app.runner = app.runner, type(app.runner)()
             try:
-                sender.send(app.run(lambda: work(app.load())))
+                sender.send(app.run(lambda: work(app.load()) if load else work()))
             except Exception as error:
                 traceback.print_exc()
                 sender.send(f"{type(error).__name__}: {error}")

@@ -55,6 +55,7 @@ class Ticket(AgentMixin, Base):
             "Be brief, and write plain text. Look an order up before you refund it. "
             "Remember what will matter in this customer's later tickets."
         ),
+        commit="strict",
         history="table",
         window=40,
         owner="customer_id",

@@ -29,12 +29,13 @@ def compare(plan: Plan) -> None:
 
 def _refuse_dropping(plan: Plan, full: str, name: str) -> None:
     """Alembic would take the table with the data for a stranger's."""
-    if full == name or plan.exists(name):
+    if full == name:
         return
     parent = plan.table
     stored = as_postgresql_cuts(full) if plan.context.dialect.name == "postgresql" else full
     names = plan.context.inspector.get_table_names(parent.schema)
-    if stored in names and all(table.name != stored for table in parent.metadata.tables.values()):
+    is_kept = stored in names and name not in names
+    if is_kept and all(table.name != stored for table in parent.metadata.tables.values()):
         raise CommandError(
             f"The database has {stored}, but the agent on {parent.fullname} looks for "
             f"{name}, which fits every database. To keep the table and what it holds, "
