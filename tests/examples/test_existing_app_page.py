@@ -101,9 +101,11 @@ def test_flask_admin(page, line):
     view = type("View", (base,), {"can_view_details": True, "can_export": True})
     flask_admin.Admin(web).add_view(view(page.Ticket, db))
     client = web.test_client()
-    for path in "", "details/?id=1", "edit/?id=1", "export/csv/":
+    for path in "", "details/?id=1", "edit/?id=1":
         response = client.get(f"/admin/ticket/{path}")
-        assert (response.status_code, SECRET in response.text) == (200, not line), path
+        assert (response.status_code, SECRET in response.text) == (200, not line)
+    heading = client.get("/admin/ticket/export/csv/").text.splitlines()[0]
+    assert ("Refunded" in heading, "Data" in heading) == (True, not line)
     form = {"customer_id": 7, "refunded": 5, "data": '{"a": 1}', "data_revision": 1}
     response = client.post("/admin/ticket/edit/?id=1", data=form)
     assert (page.refunded(), page.texts()) == (5 if line else 0, [SECRET])
