@@ -5,6 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import event
+from sqlalchemy.orm import Session, with_loader_criteria
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -142,6 +144,22 @@ def test_erase_asks_first_and_stays_with_its_owner(desk):
     desk("erase --owner ana --yes")
     assert (desk.texts(2), len(desk.texts(3))) == ([], 2)
     assert desk.sql("SELECT owner FROM tickets_agent_facts") == [("Ana",)]
+
+
+def test_erase_reaches_rows_that_the_app_hides(desk):
+    def hide(state):
+        model = state.bind_mapper and state.bind_mapper.class_
+        if model and state.is_select:
+            state.statement = state.statement.options(with_loader_criteria(model, model.id < 2))
+
+    event.listen(Session, "do_orm_execute", hide)
+    try:
+        assert "no Ticket 2" in desk.run("show 2")[2]
+        assert desk.json("erase --owner ana --yes")["conversations"] == 2
+        desk("erase 3 --yes")
+    finally:
+        event.remove(Session, "do_orm_execute", hide)
+    assert [desk.texts(id) for id in (1, 2, 3)] == [[], [], []]
 
 
 def test_erase_fails_while_a_copy_remains(make_desk):
