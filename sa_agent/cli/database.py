@@ -38,6 +38,8 @@ def on_rows(failure: str) -> Callable[[Work], Callable[[argparse.Namespace], Sta
             app = None
             if arguments.url is None or arguments.app is not None:
                 app = flask_app.find(arguments, config, needed=named is None)
+            elif hasattr(arguments, "language_model") and flask_app.is_in_sight(config):
+                terminal.warn("With --url alone, tools run outside the Flask app. Add --app.")
             if app is None:
                 project.database_url(named)  # a mistake here is reported ahead of the model's
             with flask_app.running(app, arguments, config):

@@ -18,6 +18,7 @@ from ..orm import hidden_rows
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
 from ..orm.statements import is_free
+from ..sql.dialects import support_for
 from ..sql.expressions import has_document, same
 from . import terminal
 from .errors import NoSuchRow, TurnFailed, UsageError, described
@@ -121,6 +122,13 @@ class Rows:
         with self.session() as session:
             url = session.get_bind(self.binding.mapper).engine.url
         return f"{url.database} on {url.host}" if url.host else str(url.database)
+
+    @property
+    def is_under_policy(self) -> bool:
+        with self.session() as session:
+            connection = hidden_rows.past_hooks(session, self.binding.mapper)
+            support = support_for(connection.dialect)
+            return support.is_under_policy(connection, self.binding.schema.table)
 
     @property
     def skipped_note(self) -> str:

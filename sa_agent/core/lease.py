@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..config import AgentConfig, Commit
-from ..errors import Busy, Cancelled, mentioning
+from ..errors import Busy, Cancelled, mentioned, mentioning
 from ..state.document import Document
 from ..state.turn_state import TurnState
 from .backoff import backoff
@@ -124,11 +124,16 @@ class Lease:
         """A running ``@tool`` has the row, so this takes the first gap between two steps."""
         self._wait = max(self._wait, HEARTBEAT)
         end = time.monotonic() + self._wait
-        return await self.with_retries(
-            lambda: self.repository.request_cancel(end - time.monotonic()),
-            claiming=True,
-            pause=0.002,
-        )
+        try:
+            return await self.with_retries(
+                lambda: self.repository.request_cancel(end - time.monotonic()),
+                claiming=True,
+                pause=0.002,
+            )
+        except Busy as busy:
+            if mentioned(busy):
+                busy.args = (f"Nothing was cancelled, since a tool still has the row. {busy}",)
+            raise
 
     async def amend(self, change: Change[T], bridge: Bridge) -> T:
         """A tool's change to its own row: part of its step if it is a method, else one more."""

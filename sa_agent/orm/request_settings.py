@@ -9,10 +9,7 @@ from sqlalchemy import Connection
 from ..errors import ConfigError
 from ..sql.dialects import DialectSupport
 
-ADVICE = (
-    "Set it in an after_begin hook, which runs for each transaction, or pass commit=False to "
-    "keep the turn in yours."
-)
+HIDDEN = "A setting for row-level security belongs in an after_begin hook: a commit drops it."
 
 
 class RequestSettings:
@@ -34,5 +31,6 @@ class RequestSettings:
         if dropped:
             raise ConfigError(
                 f"{label} commits each step, and that drops the {' and '.join(dropped)} that you "
-                f"set with set_config or SET. {ADVICE}"
+                "set with set_config or SET. Set it in an after_begin hook, which runs for each "
+                "transaction, or pass commit=False to keep the turn in yours."
             )

@@ -22,7 +22,7 @@ from . import callers_work, primary
 from .binding import Binding
 from .lost_commit import Trace, has_landed
 from .refresh import LoadedAttributes
-from .request_settings import RequestSettings
+from .request_settings import HIDDEN, RequestSettings
 from .transaction_end import on_transaction_end
 
 IN_TOOL = "sa_agent.in_tool"
@@ -173,7 +173,8 @@ class Transactions:
         if not self.joined:
             self._undo(error)
         if isinstance(error, RowMissing | ObjectDeletedError):
-            raise StateError(f"{self.label} is no longer in the database.") from None
+            hint = f", or a policy hides it. {HIDDEN}" if self.dialect.has_row_security else "."
+            raise StateError(f"{self.label} is no longer in the database{hint}") from None
         if isinstance(error, DBAPIError) and self._binding.schema.is_missing_in(error):
             raise ConfigError(self._binding.migration_advice) from error
         if isinstance(error, Exception) and can_retry:
@@ -226,8 +227,8 @@ class Transactions:
                 session.rollback()
             try:
                 loaded.restore()
-                self._unrestored = None
                 callers_work.commit_without_expiring(session)
+                self._unrestored = None
             except (SQLAlchemyError, OSError):
                 session.rollback()
         return None

@@ -152,10 +152,12 @@ def _compile(given: str, path: Path) -> Callable[[Record], str]:
     names = {field.name for field in fields(Record)}
     try:
         template = environment.from_string(source)
-        unknown = meta.find_undeclared_variables(environment.parse(source)) - names
+        parsed = environment.parse(source)
     except jinja2.TemplateSyntaxError as error:
         raise ConfigError(f"has a template error at line {error.lineno}: {error.message}") from None
-    if unknown:
+    if list(meta.find_referenced_templates(parsed)):
+        raise ConfigError("has a template that includes, imports or extends another. Make it one")
+    if unknown := meta.find_undeclared_variables(parsed) - names:
         raise ConfigError(
             f"has a template with {min(unknown)!r}; there are {', '.join(sorted(names))}"
         )

@@ -49,7 +49,10 @@ T = TypeVar("T")
 
 _UNLIMITED = 10_000
 FAILED = "The tool failed with an internal error. Its database changes were undone."
-TIMED_OUT = "The tool ran out of time. Its database changes were undone."
+TIMED_OUT = (
+    "The tool ran out of time. Its database changes were undone, but anything else that it does "
+    "may have happened, so do not simply call it again."
+)
 FAILED_PLAIN = "The tool failed with an internal error."
 
 

@@ -182,6 +182,8 @@ def test_tools_run_in_the_apps_context_and_on_its_session(shell, database, chat)
     out = shell(f"""sa-agent approve {MODEL} 1 {waiting["id"]} --app 'app:create_app("CHF")'""")
     assert "Said: paid" in out
     assert database.sql("SELECT currency FROM refund") == [("CHF",)]
+    url = f"sqlite:///{Path('instance/app.db').absolute()}"
+    assert "Add --app" in shell.run(f"sa-agent deny {MODEL} 1 gone --url {url}")[2]
 
 
 @pytest.mark.parametrize("how", ["variable", ".flaskenv"])

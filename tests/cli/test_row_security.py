@@ -35,3 +35,20 @@ def test_check_reports_an_open_table_and_migration_closes_it(shell, postgres_url
         assert "tickets_agent_messages does not" in out
         assert "app.tenant" in out
         assert "BYPASSRLS" in out
+
+
+def test_erase_claims_no_more_than_its_role_can_see(shell, postgres_url, monkeypatch):
+    shell.edit(shell.models, "agent()", 'agent(owner="who")')
+    shell.edit(
+        shell.models, '"tickets"', '"tickets"\n    tenant: Mapped[str]\n    who: Mapped[int]'
+    )
+    erase = "sa-agent erase app.models:Ticket --owner 7 --yes"
+    with new_tenants(postgres_url) as tenants:
+        monkeypatch.setenv("DATABASE_URL", tenants.acting("owner", "acme").url)
+        for line in "sa-agent init", "sa-agent migration app.models:Ticket", "alembic upgrade head":
+            shell(line)
+        tenants.protect("tickets")
+        tenants.admin.sql("INSERT INTO tickets (tenant, who, data) VALUES ('acme', 7, '{}')")
+        status, _, err = shell.run(f"{erase} --url {tenants.acting('app', 'other').url}")
+        assert (status, "row-level security may hide some" in err) == (1, True)
+        assert "and that this role can see (1 conversation)" in shell(erase)

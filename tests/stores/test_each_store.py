@@ -177,8 +177,9 @@ def test_a_template_may_be_a_file_however_it_was_saved(tmp_path, encoding, newli
         ("» {{ text }}".encode("cp1252"), r"line\.j2.*Save it as UTF-8"),
         (b"{{ text }}" * 100_001, "1,000,000 bytes"),
         (b"\r\n{{ text }", "error at line 2"),
+        (b"{% include 'other.j2' %}", "includes, imports or extends another"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_template_that_would_lose_the_records_is_refused(tmp_path, monkeypatch, content, cause):
     monkeypatch.chdir(tmp_path)

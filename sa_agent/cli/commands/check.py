@@ -11,7 +11,7 @@ from functools import partial
 from sqlalchemy.exc import DBAPIError
 
 from ...errors import StateError
-from ...migrations.row_security.gaps import gaps, hides_rows
+from ...migrations.row_security.gaps import gaps
 from .. import flask_app, options, tables, terminal
 from ..database import on_rows
 from ..errors import Status, described
@@ -67,7 +67,7 @@ def _row_security(rows: Rows) -> tuple[list[tables.Record], bool]:
         connection = session.connection(bind_arguments={"mapper": rows.binding.mapper})
         found = gaps(connection, rows.binding.schema)
         problems = [_problem("row_security", None, f"{gap.detail} {advice}") for gap in found]
-        return problems, hides_rows(connection, rows.binding.schema.table)
+    return problems, rows.is_under_policy
 
 
 def _read(row: Row) -> tables.Record | None:

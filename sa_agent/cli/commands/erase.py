@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 
+from ...errors import ConfigError
 from ...orm.queries import erase_shared
 from .. import options, terminal
 from ..database import on_rows
@@ -30,6 +31,14 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
     if arguments.key is None:
         count = rows.count(*rows.of_owner(arguments.owner))
         what = f"all that is held for {rows.owner} {arguments.owner}"
+        if rows.is_under_policy:
+            if not count:
+                raise ConfigError(
+                    f"This role sees no conversation of {rows.owner} {arguments.owner}, and "
+                    "row-level security may hide some. Give its setting in the URL, or use a role "
+                    "with BYPASSRLS. Nothing was erased."
+                )
+            what += " and that this role can see"
     else:
         with rows.one(arguments.key) as row:
             count, what = 1, f"all that is held for {row.label}"

@@ -37,14 +37,6 @@ def gaps(connection: Connection, schema: AgentSchema) -> Iterator[Gap]:
             yield Gap(table, f"{has} row-level security, and {table.name} follows another.")
 
 
-def hides_rows(connection: Connection, table: Table) -> bool:
-    """Whether policies decide what the connection's role sees of a table."""
-    if connection.dialect.name != "postgresql":
-        return False
-    stored = Catalog(connection).find(table.name, table.schema)
-    return stored is not None and stored.active
-
-
 def followed_by(catalog: Catalog, schema: AgentSchema, table: Table) -> StoredTable | None:
     """The app's table whose row-level security one of the agent's should follow."""
     owners = [key.column.table for key in table.foreign_keys] if table is schema.facts else []

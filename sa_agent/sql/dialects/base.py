@@ -117,6 +117,7 @@ class DialectSupport:
     cascades = True
     #: Whether an INSERT can select from an UPDATE, which makes one round trip of the two.
     inserts_from_update = False
+    has_row_security = False
     vectors: VectorSupport | None = None
 
     def __init__(self, dialect: Dialect) -> None:
@@ -146,6 +147,10 @@ class DialectSupport:
 
     def has_policies(self, connection: Connection) -> bool:
         """Whether any table has row-level security."""
+        return False
+
+    def is_under_policy(self, connection: Connection, table: Table) -> bool:
+        """Whether row-level security may hide some of the table's rows from this connection."""
         return False
 
     def has_written(self, connection: Connection) -> bool:

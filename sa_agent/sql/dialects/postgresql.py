@@ -51,6 +51,7 @@ class PostgreSQL(DialectSupport):
         "THEN CAST(CAST({0} AS JSONB) #>> '{{{2}}}' AS NUMERIC) END",
     )
     inserts_from_update = True
+    has_row_security = True
 
     _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
     _MINE = text("SELECT CAST(CAST(pg_current_xact_id_if_assigned() AS TEXT) AS BIGINT)")
@@ -112,6 +113,10 @@ class PostgreSQL(DialectSupport):
 
     def has_policies(self, connection: Connection) -> bool:
         return bool(connection.scalar(text("SELECT EXISTS (SELECT FROM pg_catalog.pg_policy)")))
+
+    def is_under_policy(self, connection: Connection, table: Table) -> bool:
+        name = self.dialect.identifier_preparer.format_table(table)
+        return bool(connection.scalar(select(func.row_security_active(func.to_regclass(name)))))
 
     def has_written(self, connection: Connection) -> bool:
         return bool(connection.scalar(self._WRITTEN))

@@ -14,9 +14,8 @@ from sqlalchemy.orm import object_session
 
 from sa_agent import Agent, Busy, Cancelled, ConfigError, tool
 from sa_agent.testing import ScriptedModel, call
+from sa_agent.turn.tool_calls import TIMED_OUT
 from tests.support.workers import Worker
-
-TIMED_OUT = "The tool ran out of time. Its database changes were undone."
 
 
 @pytest.fixture
@@ -60,7 +59,7 @@ def test_cancel_gives_up_on_a_tool_that_does_not_end(sync_app, slow_turn, limits
     if joined:
         session.commit()
         session.begin()
-    with pytest.raises(Busy):
+    with pytest.raises(Busy, match=r"Nothing was cancelled|Commit or roll back"):
         ticket.agent.cancel(wait=0.2)
     assert session.scalar(select(sync_app.Ticket.status)) == "open"
     session.rollback()
@@ -87,6 +86,20 @@ def test_a_method_past_its_timeout_fails_once_and_writes_nothing(app, busy_with,
     assert vars(ticket)["balance"] == 99
     object_session(ticket).commit()
     assert (len(runs), app.texts()[2], app.paid()) == (1, TIMED_OUT, [1])
+
+
+def test_the_objects_stay_loaded_when_the_database_has_ended_the_step(app):
+    @tool(timeout=0.1)
+    def slow(self) -> str:
+        time.sleep(1.2)
+        return "late"
+
+    app.ticket(call("slow"), members={"slow": slow})
+    other = app.another(2)
+    ticket = object_session(other).get(app.Ticket, 1)
+    ticket.ask("go")
+    assert (vars(ticket).get("balance"), vars(other).get("balance")) == (100, 100)
+    assert "may have happened" in app.sent[-1]
 
 
 def test_a_method_within_its_timeout_leaves_the_connection_as_it_was(app):
