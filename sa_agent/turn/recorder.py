@@ -141,8 +141,7 @@ class Recorder:
         calls = self._lease.state.open_calls()
         for part in parts:
             if isinstance(part, ToolReturnPart):
-                said = model_messages.from_parts("tool", [part])
-                settle_refused(state, calls[part.tool_call_id], said, self._lease.label)
+                settle_refused(state, calls[part.tool_call_id], part, self._lease.label)
             else:
                 state.add(model_messages.from_parts("system", [part]))
 

@@ -40,7 +40,7 @@ from ..state.scrubbing import scrub
 from ..state.turn_state import REPEATED, TurnState, denial
 from ..state.withholding import WITHHELD_SUCCESS
 from ..tools import ToolContext
-from . import toolset
+from . import approved_calls, toolset
 from .additions import deferred_tools
 from .prompt import MAX_ATTACHED
 from .reporter import Reporter
@@ -118,6 +118,8 @@ class ToolCalls(AbstractCapability[Any]):
             return await self.save(lambda draft: draft.add(answer(ours, REPEATED, "skipped")).text)
         if request and request.is_denied:  # the model made the call again
             return await self.save(lambda draft: draft.settle(ours, denial(request, ours)).text)
+        if request:
+            approved_calls.check_argument_names(call, args, tool_def)
         async with self._slots:
             self.lease.check_cancelled()
             await self.save(lambda draft: draft.start(ours))

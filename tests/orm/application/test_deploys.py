@@ -1,7 +1,11 @@
 """An approval that is decided on a release whose tools have changed."""
 
 import pytest
-from pydantic_ai import FunctionToolset
+from fastmcp import FastMCP
+from pydantic_ai import FunctionToolset, ModelRetry
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.mcp import MCPToolset
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from sa_agent import ConfigError, acts_as_agent, tool
@@ -32,12 +36,18 @@ def refund(amount: int) -> str:
     return "ran"
 
 
+def served(row):
+    (server := FastMCP("payments")).tool(refund)
+    return [MCPToolset(server)]
+
+
 RELEASES = {
     "no tools": ({}, {}),
     **{
         f.__name__: ({"f": f}, {}) for f in (renamed, other_argument, other_type, one_more_argument)
     },
     "a toolset": ({}, {"toolsets": [FunctionToolset([refund])], "confirm": ["refund"]}),
+    "an MCP server": ({}, {"toolsets": served, "confirm": ["refund"]}),
 }
 
 
@@ -81,7 +91,7 @@ def test_deny_always_works(one_app, release, late):
     with pytest.raises(ConfigError):
         new.agent.approve(approval.id)
     assert new.agent.deny(approval.id, "Too much").text == "ok"
-    assert "A person denied this call: Too much" in app.sent[-1]
+    assert "A person denied this call: Too much" in str(app.sent[-2:])  # and the tool is gone
     assert (new.agent.pending(), app.paid()) == ([], [])
 
 
@@ -98,7 +108,7 @@ def test_a_decision_that_a_crash_left_unrun_is_not_spent_by_resume(sync_app):
     [approval] = ticket.talk("Refund me").pending
     with pytest.raises(KeyboardInterrupt):
         ticket.agent.approve(approval.id)
-    with pytest.raises(ConfigError, match="still pending"):
+    with pytest.raises(ConfigError, match=r"still pending.*earlier try.*unknown"):
         deploy(app, *RELEASES["renamed"]).agent.resume()
     assert ticket.agent.pending() == [approval]
     assert (ticket.agent.approve(approval.id).text, app.paid()) == ("ok", [5])
@@ -122,3 +132,50 @@ def test_of_two_calls_the_one_that_still_fits_runs_and_the_other_waits(one_app):
     assert (ran, new.agent.pending()) == (["cancel"], [gone])
     ticket.agent.approve(gone.id)
     assert (app.paid(), ticket.agent.pending()) == ([5], [])
+
+
+def test_the_denial_of_a_call_that_had_begun_does_not_say_that_it_never_ran(one_app):
+    @tool(confirm=True)
+    def refund(self, cents: int) -> str:
+        raise KeyboardInterrupt
+
+    ticket = one_app.ticket(call("refund", cents=5), members={"refund": refund})
+    [approval] = ticket.talk("Refund me").pending
+    with pytest.raises(KeyboardInterrupt):
+        ticket.agent.approve(approval.id)
+    new = deploy(one_app, *RELEASES["renamed"])
+    with pytest.raises(ConfigError):
+        new.agent.resume()
+    new.agent.deny(approval.id)
+    assert "the outcome of that is unknown" in str(one_app.sent)
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("verdict", [ModelRetry, ToolFailed])
+def test_a_call_that_ran_is_spent_whatever_a_capability_says_of_it(one_app, verdict, late):
+    sent = []
+
+    def wire(cents: int) -> str:
+        sent.append(cents)
+        return "sent"
+
+    class Objects(AbstractCapability):
+        async def after_tool_execute(self, ctx, **_):
+            raise verdict("Not like that")
+
+    options = {"tools": [wire], "confirm": ["wire"], "capabilities": [Objects()]}
+    ticket = one_app.ticket(call("wire", cents=5), **options)
+    [approval] = ticket.talk("Wire it").pending
+    if late:
+        ticket.ask("Meanwhile")
+    assert ticket.agent.approve(approval.id).text == "ok"
+    assert (sent, ticket.agent.pending()) == ([5], [])
+
+
+def test_a_tool_that_comes_back_runs_though_the_model_was_told_that_it_had_gone(one_app):
+    app = one_app
+    ticket = app.ticket(call("refund", cents=5), "Meanwhile", call("pay", cents=6))
+    [approval] = ticket.talk("Refund me").pending
+    deploy(app, *RELEASES["renamed"]).ask("Meanwhile")
+    ticket.agent.approve(approval.id)
+    assert app.paid() == [5, 6]
