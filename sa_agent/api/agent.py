@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Generic, overload
 
+from ..approval import Approval
 from ..config import AgentConfig, Commit, Output
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge
 from ..core.in_memory import DocumentCell, InMemoryRepository
@@ -100,6 +101,9 @@ class AgentBackend:
 
     def loop_bridge(self, method: str) -> LoopBridge:
         return LoopBridge(_directly if self._store is None else asyncio.to_thread, asyncio.Lock())
+
+    def announce(self, approvals: Sequence[Approval]) -> None:
+        """They are saved, and no transaction can take them back."""
 
 
 async def _directly(function: Callable[[], Any]) -> Any:

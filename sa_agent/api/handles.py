@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 from ..config import AgentConfig, Commit, PromptOptions
 from ..core.bridge import Work
 from ..core.protocols import Backend
-from ..errors import InputError
+from ..errors import ApprovalNeeded, InputError
 from ..events import Event
-from ..state.reply import Reply, answer_of
+from ..state.reply import Reply
 from .conversation import Conversation
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class AskMixin:
         """Take a turn and return the answer. Raises `ApprovalNeeded` if the turn pauses."""
         backend = backend_of(self)
         bridge = backend.blocking_bridge("ask")
-        return answer_of(bridge.run(Conversation(backend, bridge).talk(prompt, options)))
+        return _answer_of(backend, bridge.run(Conversation(backend, bridge).talk(prompt, options)))
 
     @overload
     async def atalk(
@@ -108,7 +108,14 @@ class AskMixin:
         """`ask`, to await."""
         backend = backend_of(self)
         bridge = backend.loop_bridge("aask")
-        return answer_of(await Conversation(backend, bridge).talk(prompt, options))
+        return _answer_of(backend, await Conversation(backend, bridge).talk(prompt, options))
+
+
+def _answer_of(backend: Backend, reply: Reply[T]) -> T:
+    if reply.pending:
+        backend.announce(reply.pending)
+        raise ApprovalNeeded(reply.pending)
+    return reply.output
 
 
 def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncHandle, P], Work[T]]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from ..approval import Approval
 from ..config import Commit
 from ..errors import AgentError, Busy, ConfigError
 from ..state.document import Document
@@ -132,6 +133,9 @@ class Backend(Protocol):
 
     def loop_bridge(self, method: str) -> LoopBridge:
         """Raises if ``method`` cannot be awaited here."""
+
+    def announce(self, approvals: Sequence[Approval]) -> None:
+        """An ``ApprovalNeeded`` is about to be raised with these."""
 
 
 def turn_state(repository: Repository, document: Document) -> TurnState:

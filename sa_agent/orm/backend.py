@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, ref
@@ -13,6 +13,7 @@ from sqlalchemy import inspect
 from sqlalchemy.orm import InstanceState, Session
 from sqlalchemy.orm.attributes import set_attribute
 
+from ..approval import Approval
 from ..config import Commit
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge, Work
 from ..core.in_memory import DocumentCell, InMemoryRepository
@@ -20,6 +21,7 @@ from ..core.protocols import Repository
 from ..errors import ConfigError, StateError
 from ..events import Event
 from ..sql.compat import await_only, greenlet_spawn, in_greenlet
+from . import announced
 from .binding import Binding, binding_of
 from .repository import RowRepository
 from .transactions import not_strict
@@ -72,6 +74,10 @@ class RowBackend:
             f"{self._binding.label(self._state)} is in a sync Session. Use `row.{twin}(...)`, "
             "or load it in an AsyncSession."
         )
+
+    def announce(self, approvals: Sequence[Approval]) -> None:
+        if session := self._state.session:
+            announced.note_raised(session, approvals)
 
     @property
     def _accessor(self) -> str:

@@ -24,6 +24,7 @@ from ..sql.dialects import support_for
 _START = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+"
 _READ = re.compile(_START + r"(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
 _SET = re.compile(_START + r"SET\b", re.I | re.S)
+_SAVEPOINT = re.compile(r"(RELEASE |ROLLBACK TO )?SAVEPOINT \w+\Z")
 _WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|FOR (?:KEY )?SHARE|SHARE MODE)\b", re.I)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
 _CALL = re.compile(r"(?<!\w)(?!CAST|count|pg_current_)\w+\(")
@@ -34,6 +35,7 @@ _CACHED_LENGTH = 20_000
 
 class _Kind(Enum):
     WRITE = auto()
+    SAVEPOINT = auto()
     SET = auto()
     SET_CONFIG = auto()
     #: A SELECT of a function, which may write.
@@ -58,6 +60,8 @@ _watching: WeakKeyDictionary[Connection, WeakSet[_Activity]] = WeakKeyDictionary
 def _kind_of(statement: str) -> _Kind | None:
     if _SET.match(statement):
         return _Kind.SET
+    if _SAVEPOINT.match(statement):
+        return _Kind.SAVEPOINT
     if not _READ.match(statement) or _WRITE.search(_QUOTED.sub("", statement)):
         return _Kind.WRITE
     if "set_config" in statement.lower():
@@ -88,11 +92,21 @@ def note_begin(session: Session, transaction: SessionTransaction, connection: Co
         _watching.setdefault(connection, WeakSet()).add(activity)
 
 
+def connections(session: Session, *, written: bool = False) -> list[Connection]:
+    """Those of the session's transaction. ``written`` asks for those on which it has written."""
+    return [on for on, done in _activities(session) if not written or _Kind.WRITE in done.kinds]
+
+
+def _activities(session: Session) -> list[tuple[Connection, _Activity]]:
+    transaction = session.get_transaction()
+    return _begun.get(transaction, []) if transaction else []
+
+
 def settings_made(session: Session) -> set[str] | None:
     """The names that the transaction may have set, of those with a dot. None if it set nothing."""
-    transaction = session.get_transaction()
-    begun = _begun.get(transaction, []) if transaction else []
-    setters = [done for _, done in begun if done.kinds & {_Kind.SET, _Kind.SET_CONFIG}]
+    setters = [
+        done for _, done in _activities(session) if done.kinds & {_Kind.SET, _Kind.SET_CONFIG}
+    ]
     return {name for done in setters for name in done.settings} if setters else None
 
 
@@ -120,7 +134,7 @@ def has_run_writes(session: Session, *, settings: bool = True) -> bool:
         return False
     if transaction not in _begun:
         return compat.has_connected(transaction)  # it began before the first agent class was mapped
-    work = {_Kind.WRITE, _Kind.SET} if settings else {_Kind.WRITE}
+    work = {_Kind.WRITE, _Kind.SAVEPOINT, *([_Kind.SET] if settings else [])}
     begun = _begun[transaction]
     return any(done.kinds & work or _has_work(transaction, on, done) for on, done in begun)
 
@@ -128,7 +142,7 @@ def has_run_writes(session: Session, *, settings: bool = True) -> bool:
 def _has_work(transaction: SessionTransaction, connection: Connection, done: _Activity) -> bool:
     if connection.invalidated:
         return True
-    if translation_of(connection) != translation_of(connection.engine):
+    if has_own_translation(connection):
         return True  # a commit would send the caller's next query to another tenant's schema
     if connection.in_nested_transaction() or not compat.commits(transaction, connection):
         return False  # the database would report the writes of the transaction around the session
@@ -138,6 +152,10 @@ def _has_work(transaction: SessionTransaction, connection: Connection, done: _Ac
         if error.connection_invalidated and _Kind.CALL not in done.kinds:
             return False  # it had only read, so nothing is lost
         raise
+
+
+def has_own_translation(connection: Connection) -> bool:
+    return bool(translation_of(connection) != translation_of(connection.engine))
 
 
 def translation_of(bind: Connection | Engine) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Select, and_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, select
 from sqlalchemy.orm import Mapper, Session, make_transient_to_detached
 
 from ..sql import compat
@@ -21,19 +21,21 @@ def past_hooks(session: Session, mapper: Mapper[Any]) -> Connection:
 
 
 @contextmanager
-def reached(session: Session, mapper: Mapper[Any], identity: Sequence[Any]) -> Iterator[Any]:
+def reached(
+    session: Session, mapper: Mapper[Any], identity: Sequence[Any], *where: ColumnElement[bool]
+) -> Iterator[Any]:
     """The row with this primary key, hidden or not, and None if there is none."""
-    known = session.identity_map.get(mapper.identity_key_from_primary_key(tuple(identity)))
-    if known is not None:
-        yield known
-        return
     names = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
     key = [getattr(mapper.class_, name) for name in names]
     kind = key[0] if mapper.polymorphic_on is None else mapper.polymorphic_on
     is_it = and_(*(column == value for column, value in zip(key, identity, strict=True)))
-    query = select(kind, *key).select_from(mapper).where(is_it)
+    query = select(kind, *key).select_from(mapper).where(is_it, *where)
     if (found := past_hooks(session, mapper).execute(query).first()) is None:
         yield None
+        return
+    known = session.identity_map.get(mapper.identity_key_from_primary_key(tuple(identity)))
+    if known is not None:
+        yield known
         return
     if mapper.polymorphic_on is not None:
         mapper = mapper.polymorphic_map.get(found[0], mapper)
@@ -49,7 +51,7 @@ def reached(session: Session, mapper: Mapper[Any], identity: Sequence[Any]) -> I
 
 
 def of_owner(session: Session, binding: Binding, owner: Any) -> set[tuple[Any, ...]]:
-    """The keys of the owner's hidden rows."""
+    """The keys of the owner's hidden rows that have a conversation."""
     if not compat.has_execute_hooks(session):
         return set()
     hidden: set[tuple[Any, ...]] = set()
@@ -58,7 +60,9 @@ def of_owner(session: Session, binding: Binding, owner: Any) -> set[tuple[Any, .
         other = getattr(mapper.class_, ATTRIBUTE, None)
         if other and other.schema is binding.schema and other.spec.config.owner:
             column = getattr(mapper.class_, other.spec.config.owner)
-            rows: Select[Any] = select(*other.key_attributes).where(same(column, owner))
+            rows: Select[Any] = select(*other.key_attributes).where(
+                same(column, owner), binding.schema.data.is_not(None)
+            )
             every = set(map(tuple, connection.execute(rows)))
             shown = session.execute(rows.execution_options(autoflush=False))
             hidden |= every - set(map(tuple, shown))

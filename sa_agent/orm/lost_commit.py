@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, Select
-from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ..core.backoff import backoff
 from ..errors import StateError
 from ..sql import compat
+from ..sql.dialects import support_for
 from ..sql.tables import Key
 
 
@@ -35,9 +35,10 @@ def has_landed(
 ) -> bool | None:
     """None if it cannot be known within ``seconds``. The session is left as it is."""
     deadline = time.monotonic() + seconds
+    errors = support_for(engine.dialect).errors
     for tries in itertools.count():
         try:
-            with suppress(SQLAlchemyError, OSError), engine.connect() as connection:
+            with suppress(*errors), engine.connect() as connection:
                 connection.execution_options(schema_translate_map=translation)
                 compat.run_begin_hooks(session, connection)  # row-level security may need them
                 if (landed := _look(trace, connection)) is not None:

@@ -7,7 +7,7 @@ These are expressions and statements for the caller to run, so they serve ``Sess
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -40,7 +40,7 @@ from ..sql.types import python_type_of
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
-from . import hidden_rows
+from . import hidden_rows, request_settings
 from .binding import Binding, binding_of
 from .statements import is_free
 from .transaction_end import on_transaction_end
@@ -188,8 +188,11 @@ class ModelQueries:
         key = self._key()
         rows = select(self._cls, *key).where(*self._has_conversation(owner)).order_by(*key)
         batch = session.execute(rows.limit(_BATCH)).unique().all()
+        check_settings = self._settings_guard(session)
         while batch:
-            yield from (Handle(backend_of(found[0])) for found in batch)
+            for found in batch:
+                yield Handle(backend_of(found[0]))
+                check_settings()
             following = rows.where(tuple_(*key) > tuple(batch[-1][1:])).limit(_BATCH)
             batch = session.execute(following).unique().all() if len(batch) == _BATCH else []
 
@@ -199,13 +202,20 @@ class ModelQueries:
         mapper = self._binding.mapper
         names = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
         key = [getattr(self._cls, name) for name in names]
-        keys = select(*key).where(*self._has_conversation(owner)).order_by(*key)
+        is_owners = self._has_conversation(owner)
+        keys = select(*key).where(*is_owners).order_by(*key)
         if session.autoflush:
             session.flush()
-        for identity in hidden_rows.past_hooks(session, mapper).execute(keys).all():
-            with hidden_rows.reached(session, mapper, identity) as row:
+        identities = hidden_rows.past_hooks(session, mapper).execute(keys).all()
+        check_settings = self._settings_guard(session)
+        for identity in identities:
+            with hidden_rows.reached(session, mapper, identity, *is_owners) as row:
                 if row is not None:
                     yield Handle(backend_of(row))
+            check_settings()
+
+    def _settings_guard(self, session: Session) -> Callable[[], None]:
+        return request_settings.guard(session, self._binding.mapper, self._binding.spec.name)
 
     @property
     def _history(self) -> HistoryTable:

@@ -107,7 +107,7 @@ class RowRepository:
         refresh: bool,
         enclosing: Collection[Address],
     ) -> tuple[TurnState, T]:
-        with self._busy_in_callers_transaction(), self._transaction(more_follow=refresh):
+        with self._busy_in_callers_transaction(), self._transaction():
             if enclosing and self.address in enclosing:
                 raise reentered(self.label)
             locked = self._lock()
@@ -262,11 +262,11 @@ class RowRepository:
 
     # Writing.
 
-    def _transaction(self, *, more_follow: bool = False) -> ExitStack:
+    def _transaction(self) -> ExitStack:
         """``Transactions.run``, for a block that may move the lease."""
         with ExitStack() as stack:
             stack.push(partial(self._follow_lease, self._fence, self.holding))
-            stack.enter_context(self._transactions.run(more_follow=more_follow))
+            stack.enter_context(self._transactions.run())
             return stack.pop_all()
 
     def _follow_lease(self, fence: Fence, holding: bool, failure: object, *_: object) -> None:

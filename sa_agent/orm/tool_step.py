@@ -69,7 +69,9 @@ def within(limit: TimeLimit, transactions: Transactions, tool: Callable[[], T]) 
                 )
             event.listen(connection, "before_cursor_execute", limit.check)
             stack.callback(event.remove, connection, "before_cursor_execute", limit.check)
-            return tool()
+            result = tool()
+            transactions.session.flush()  # which may wait for a lock
+            return result
     except Exception as error:
         if limit.left <= 0 and not transactions.joined:
             raise TryAgain(error) from error

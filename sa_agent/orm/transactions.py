@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from sqlalchemy import Connection, Engine, Select, exc, inspect
@@ -56,7 +57,7 @@ class Transactions:
         self._unrestored: LoadedAttributes | None = None
         # The rest are of the latest transaction.
         self._connection: Connection | None = None
-        self._writing = self._more_follow = self._refreshed = False
+        self._writing = self._refreshed = False
         self._unpin: Callable[[], object]
 
     @property
@@ -77,8 +78,9 @@ class Transactions:
     def connection(self) -> Connection:
         try:
             connection = self.session.connection(bind_arguments={"mapper": self._binding.mapper})
-        except (DBAPIError, exc.TimeoutError, OSError) as error:
-            if self.joined or getattr(error, "statement", None):  # the latter is a hook's
+        except self.dialect.errors as error:
+            is_misuse = isinstance(error, exc.InvalidRequestError | exc.ArgumentError)
+            if self.joined or is_misuse or getattr(error, "statement", None):  # a hook's statement
                 raise
             raise Unreachable(error) from error
         # Set on a connection, this would end with our first commit.
@@ -88,17 +90,17 @@ class Transactions:
         self._connection = connection
         return connection
 
-    def run(self, *, write: bool = True, more_follow: bool = False) -> Self:
+    def run(self, *, write: bool = True) -> Self:
         """For ``with``: all of the block or none. Raises `TryAgain` if it may pass another time.
 
         This is no ``@contextmanager``, which cannot pass on an app's frozen exception.
         """
         self.wrote, self.trace, self._connection, self._refreshed = False, None, None, False
-        self._writing, self._more_follow = write, more_follow
+        self._writing = write
         return self
 
     def __enter__(self) -> None:
-        self._unpin = primary.pin(self.session, self._binding.mapper)
+        self._unpin = primary.pin(self.session)
         try:
             self._begin()
         except BaseException as error:
@@ -112,7 +114,8 @@ class Transactions:
             elif not self.joined:
                 self._end()
             elif self.wrote:
-                on_transaction_end(self.session, lost=f"What {self.label} just did")
+                lost = None if self._is_in_outer_transaction() else f"What {self.label} just did"
+                on_transaction_end(self.session, lost=lost)
         finally:
             self._unpin()
 
@@ -121,8 +124,8 @@ class Transactions:
         self.joined = True  # until known otherwise, an error is not ours to undo
         self.joined = self._joins() if self._writing else session.in_transaction()
         if self._writing and not self.joined:
-            # The turn must fail now, before a model is paid, if its commits drop a setting.
-            if self._note_settings() and self._more_follow:
+            # If our commit drops a setting, fail now: nothing is written, and no model is paid.
+            if self._note_settings():
                 callers_work.commit_without_expiring(session)
             self._has_begun = True
         if not (session.in_transaction() or session.autobegin):
@@ -148,13 +151,7 @@ class Transactions:
         try:
             callers_work.commit_without_expiring(session)
         except BaseException as error:
-            landed: bool | None = False
-            if self.trace and isinstance(error, Exception) and self._is_dropped(error):
-                seconds = outage_patience(self._binding.spec.config)
-                landed = has_landed(
-                    self.trace, session, self.bind.engine, self._translation, seconds
-                )
-            if landed:
+            if landed := self._has_landed(error):
                 compat.finish_commit(session)
                 return
             if landed is None:
@@ -166,6 +163,20 @@ class Transactions:
             else:
                 self._fail(error)
             raise
+
+    def _has_landed(self, error: BaseException) -> bool | None:
+        """None if that is unknown. A session commits its connections one by one, in no order."""
+        session, ours = self.session, self._connection
+        if not (self.trace and ours and self._is_dropped(error)):
+            return False
+        others = [each for each in callers_work.connections(session, written=True) if each != ours]
+        if any(each.invalidated for each in others):
+            return None
+        landed: bool | None = False
+        if ours.invalidated or not ours.in_transaction():
+            seconds = outage_patience(self._binding.spec.config)
+            landed = has_landed(self.trace, session, self.bind.engine, self._translation, seconds)
+        return landed if landed or all(each.in_transaction() for each in others) else None
 
     def _fail(self, error: BaseException) -> None:
         """Undo what is ours to undo, and raise a better error if there is one."""
@@ -189,11 +200,7 @@ class Transactions:
     def _joins(self) -> bool:
         session, in_tool = self.session, self.session.info.get(IN_TOOL)
         if self._commit == "strict":
-            if in_tool or callers_work.opened_by_caller(session):
-                where = "a @tool" if in_tool else "session.begin()"
-                raise not_strict(self.label, f"it was called inside {where}", "Call it outside")
-            if not self._has_begun and callers_work.holds_callers_work(session, settings=False):
-                raise not_strict(self.label, "the session has changes of yours", "Commit first")
+            self._check_strict()
         if self._commit is False or in_tool:
             return True
         if self._commit == "auto":
@@ -210,26 +217,56 @@ class Transactions:
             callers_work.commit_without_expiring(session)
         return False
 
+    def _check_strict(self) -> None:
+        session, in_tool = self.session, self.session.info.get(IN_TOOL)
+        refusal = partial(not_strict, self.label)
+        if in_tool or callers_work.opened_by_caller(session):
+            where = "a @tool" if in_tool else "session.begin()"
+            raise refusal(f"it was called inside {where}", "Call it outside")
+        if self._has_begun:
+            return
+        if self._is_in_outer_transaction():
+            raise refusal(
+                "the session's connection is in a transaction of yours",
+                'Give a test\'s session join_transaction_mode="create_savepoint"',
+            )
+        if any(map(callers_work.has_own_translation, callers_work.connections(session))):
+            raise refusal("that drops its connection's schema_translate_map", "Set it on an engine")
+        if callers_work.holds_callers_work(session, settings=False):
+            raise refusal("the session has changes of yours", "Commit first")
+
+    def _is_in_outer_transaction(self) -> bool:
+        """Whether it is bound to a connection that it neither commits nor undoes as it closes."""
+        if not (isinstance(self.bind, Connection) and self.bind.in_transaction()):
+            return False
+        if not self.session.in_transaction():
+            compat.autobegin(self.session)
+        transaction = self.session.get_transaction()
+        assert transaction is not None
+        return not compat.commits(transaction, self.connection())
+
     def _undo(self, error: BaseException) -> None:
         session, transaction = self.session, self.session.get_transaction()
         is_harmless = isinstance(error, AgentError) and not self.wrote
-        with suppress(SQLAlchemyError, OSError):  # the first error says more
+        errors = self.dialect.errors
+        with suppress(*errors):  # the first error says more
             # A rollback would expire the caller's objects, and end an outer test transaction.
             if isinstance(error, Unreachable) or self._is_dropped(error):
-                if transaction and not (self._refreshed or session.dirty or session.new):
+                has_changes = self._refreshed or session.dirty or session.new
+                if transaction and isinstance(self.bind, Engine) and not has_changes:
                     return transaction.close()
             elif is_harmless and session.is_active and not session.dirty:
                 with suppress(SQLAlchemyError):
                     return callers_work.commit_without_expiring(session)
             loaded = LoadedAttributes(session, session.identity_map.values(), self._row)
             self._unrestored = loaded.including(self._unrestored)
-            with suppress(SQLAlchemyError, OSError):
+            with suppress(*errors):
                 session.rollback()
             try:
                 loaded.restore()
                 callers_work.commit_without_expiring(session)
                 self._unrestored = None
-            except (SQLAlchemyError, OSError):
+            except errors:
                 session.rollback()
         return None
 
@@ -242,7 +279,8 @@ class Transactions:
         return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
 
     def _is_dropped(self, error: BaseException) -> bool:
-        invalidated = self._connection is not None and self._connection.invalidated
+        used = [self._connection, *callers_work.connections(self.session)]
+        invalidated = any(each is not None and each.invalidated for each in used)
         said = isinstance(error, DBAPIError) and error.connection_invalidated
         return isinstance(error, Exception) and (invalidated or said)
 

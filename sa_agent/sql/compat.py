@@ -65,9 +65,11 @@ def finish_commit(session: Session) -> None:
     """Do the rest of a ``commit()`` that raised though the database had committed."""
     transaction = session.get_transaction()
     assert transaction is not None
-    for _, other, commits, _ in set(transaction._connections.values()):
-        if commits and other.is_active:
-            other.commit()
+    for connection, begun, commits, _ in set(transaction._connections.values()):
+        if connection.invalidated:
+            connection.rollback()  # or a connection of the app's would refuse to reconnect
+        elif commits and begun.is_active:
+            begun.commit()
     try:
         session.dispatch.after_commit(session)
     finally:

@@ -8,7 +8,6 @@ from typing import Any, Generic
 
 from ..approval import Approval
 from ..config import Output
-from ..errors import ApprovalNeeded
 from .encoding import dumps, unpack
 from .entry import Entry
 from .message import ToolCall, Usage
@@ -30,12 +29,6 @@ class Reply(Generic[Output]):
 
     def __str__(self) -> str:
         return self.text
-
-
-def answer_of(reply: Reply[Output]) -> Output:
-    if reply.pending:
-        raise ApprovalNeeded(reply.pending)
-    return reply.output
 
 
 def reply_from(entries: Sequence[Entry], pending: list[Approval], schema: Any) -> Reply[Any]:

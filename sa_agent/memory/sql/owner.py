@@ -7,11 +7,24 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, select, tuple_
+from sqlalchemy import (
+    BindParameter,
+    Column,
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    bindparam,
+    select,
+    tuple_,
+)
 
 from ...sql.dialects import DialectSupport
 from ...sql.expressions import same
 from ...sql.tables import by_key
+
+#: Drivers take 32,766 in a statement, and a search has these keys more than once.
+_MOST_PARAMETERS = 1_000
 
 
 class RowTransactions(Protocol):
@@ -55,7 +68,11 @@ class Owner:
         keys = select(*self.key).select_from(self.source)
         this = tuple(self.transactions.key.values())
         if hidden := [key for key in self.hidden(owner) if key != this]:
-            keys = keys.where(tuple_(*self.key).not_in(hidden))
+            many = len(hidden) > _MOST_PARAMETERS
+            listed: BindParameter[Any] = bindparam(
+                None, hidden, expanding=True, literal_execute=many
+            )
+            keys = keys.where(tuple_(*self.key).not_in(listed))
         return keys.where(same(self.column, owner), self.data.is_not(None))
 
     def this_row(self) -> Select[Any]:

@@ -20,6 +20,7 @@ from sqlalchemy import (
     func,
     or_,
 )
+from sqlalchemy.exc import SQLAlchemyError
 
 from ...errors import AgentError
 from ..names import name_on
@@ -118,6 +119,8 @@ class DialectSupport:
     #: Whether an INSERT can select from an UPDATE, which makes one round trip of the two.
     inserts_from_update = False
     has_row_security = False
+    #: What using a connection may raise. SQLAlchemy does not wrap all that comes while it connects.
+    errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
     vectors: VectorSupport | None = None
 
     def __init__(self, dialect: Dialect) -> None:
@@ -145,8 +148,8 @@ class DialectSupport:
         """Those that choose the tables and rows a connection sees, with the app's own ``names``."""
         return {}
 
-    def has_policies(self, connection: Connection) -> bool:
-        """Whether any table has row-level security."""
+    def chooses_rows(self, connection: Connection, setting: str) -> bool:
+        """Whether row-level security may depend on one of the app's own settings."""
         return False
 
     def is_under_policy(self, connection: Connection, table: Table) -> bool:

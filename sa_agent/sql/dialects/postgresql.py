@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from sqlalchemy import (
@@ -38,6 +39,18 @@ from .base import (
     schema_prefix,
 )
 
+# A policy reads a setting itself, or through a view or a function.
+_MAY_BE_READ_BY_A_POLICY = text("""
+SELECT EXISTS (SELECT FROM pg_policy) AND EXISTS (
+  SELECT FROM (
+    SELECT concat(qual, with_check) FROM pg_policies
+    UNION ALL SELECT definition FROM pg_views
+      WHERE schemaname NOT IN ('pg_catalog', 'information_schema')
+    UNION ALL SELECT CASE WHEN prokind = 'f' THEN pg_get_functiondef(oid) END FROM pg_proc
+      WHERE prorettype <> to_regtype('trigger') AND pronamespace <> to_regnamespace('pg_catalog')
+  ) AS readers (source) WHERE strpos(lower(source), :setting) > 0
+)""")
+
 
 class PostgreSQL(DialectSupport):
     spellings = Spellings(
@@ -60,6 +73,9 @@ class PostgreSQL(DialectSupport):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self.vectors = PgVectorSupport(dialect)
+        if dialect.driver == "asyncpg":  # SQLAlchemy 2.0 wraps these only once it has connected
+            driver = import_module(dialect.driver)
+            self.errors += (driver.PostgresError, driver.InterfaceError)
 
     def lock(self, attempt: LockAttempt) -> Row[Any] | None:
         row = attempt.connection.execute(attempt.locking, attempt.key).first()
@@ -111,8 +127,8 @@ class PostgreSQL(DialectSupport):
         values = connection.execute(select(*(func.current_setting(n, True) for n in wanted))).one()
         return {name: value or "" for name, value in zip(wanted, values, strict=True)}
 
-    def has_policies(self, connection: Connection) -> bool:
-        return bool(connection.scalar(text("SELECT EXISTS (SELECT FROM pg_catalog.pg_policy)")))
+    def chooses_rows(self, connection: Connection, setting: str) -> bool:
+        return bool(connection.scalar(_MAY_BE_READ_BY_A_POLICY, {"setting": setting.lower()}))
 
     def is_under_policy(self, connection: Connection, table: Table) -> bool:
         name = self.dialect.identifier_preparer.format_table(table)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 from sqlalchemy import text
-from sqlalchemy.orm import object_session
+from sqlalchemy.orm import Session, object_session
 
 from sa_agent import ApprovalNeeded, ConfigError, UncommittedTurnWarning, tool
 from sa_agent.testing import call
@@ -104,12 +104,39 @@ def test_an_approval_that_is_announced_and_rolled_back_is_warned_of(app, caplog,
 
 
 def test_no_other_rollback_is_warned_of(one_app, caplog):
-    ticket = one_app.ticket(call("refund", cents=5), "ok", call("refund", cents=6))
+    ticket = one_app.ticket(call("refund", cents=5), "ok", *[call("refund", cents=6)] * 2)
     session = object_session(ticket)
-    [approval] = ticket.talk("Refund me", commit=False).pending
-    ticket.agent.approve(approval.id)
+    with pytest.raises(ApprovalNeeded):
+        ticket.ask("Refund me", commit=False)
+    ticket.agent.approve(ticket.agent.pending()[0].id)
     session.rollback()  # it was decided, so nobody waits for it
+    assert ticket.talk("Refund me", commit=False).pending
+    session.rollback()  # no exception led to it
     [approval] = ticket.talk("Refund me").pending
     ticket.ask("Meanwhile", commit=False)
     session.rollback()  # it was there before
     assert (ticket.agent.pending(), caplog.records) == ([approval], [])
+
+
+def test_strict_refuses_a_session_whose_commit_is_none(make_app):
+    app = make_app("psycopg-column")
+    app.ticket(commit="strict")
+    with app.engine.connect() as connection, connection.begin():
+        with Session(connection) as session, pytest.raises(ConfigError, match="create_savepoint"):
+            session.get(app.Ticket, 1).ask("hi")
+        with Session(connection, join_transaction_mode="create_savepoint") as session:
+            assert session.get(app.Ticket, 1).ask("hi") == "ok"
+
+
+def test_a_turn_that_the_connection_commits_is_not_called_lost(one_app, caplog):
+    one_app.ticket()
+    with one_app.engine.begin() as connection, Session(connection) as session:
+        session.get(one_app.Ticket, 1).ask("hi", commit=False)
+    assert (one_app.texts(), caplog.records) == (["hi", "ok"], [])
+
+
+def test_strict_names_a_schema_map_that_its_commit_would_drop(one_app):
+    ticket = one_app.ticket(commit="strict")
+    object_session(ticket).connection().execution_options(schema_translate_map={"a": "b"})
+    with pytest.raises(ConfigError, match="schema_translate_map"):
+        ticket.ask("hi")

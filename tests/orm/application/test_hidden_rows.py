@@ -5,6 +5,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import object_session, with_loader_criteria
 
 from sa_agent import Recall
+from sa_agent.memory.sql import owner
 from sa_agent.testing import call
 
 
@@ -28,7 +29,10 @@ def test_erasure_reaches_hidden_rows_and_leaves_them_hidden(app):
     assert ["secret of 7" in str(app.stored()), "secret of 8" in str(app.stored())] == [False, True]
 
 
-def test_recall_shows_no_hidden_row_to_the_app_or_the_model(table_app):
+@pytest.mark.parametrize("are_many", [False, True])
+def test_recall_shows_no_hidden_row_to_the_app_or_the_model(table_app, monkeypatch, are_many):
+    if are_many:
+        monkeypatch.setattr(owner, "_MOST_PARAMETERS", 0)
     app = table_app
     app.ticket(owner="customer_id", recall=Recall())
     for id, status in (2, "closed"), (3, "open"), (4, "open"):
@@ -52,3 +56,14 @@ def test_a_turn_goes_on_after_a_tool_has_hidden_its_row(app, commit):
     assert (vars(ticket)["status"], vars(ticket)["balance"]) == ("closed", 95)
     object_session(ticket).commit()
     assert app.paid() == [5]
+
+
+def test_erasure_passes_over_a_row_that_has_changed_owner_since_it_began(one_app):
+    app = one_app
+    session = object_session(app.ticket(owner="customer_id"))
+    for id in 2, 3:
+        app.another(id, customer_id=7).ask("hi")
+    move = "UPDATE tickets SET customer_id = 8 WHERE id = 3"
+    event.listen(session, "after_commit", lambda _: app.sql(move), once=True)
+    assert app.Ticket.agent.erase(session, owner=7).conversations == 1
+    assert (app.texts(2), app.texts(3)) == ([], ["hi", "ok"])

@@ -191,3 +191,44 @@ def test_receipts_name_the_latest_revisions_and_no_others():
     # A migration, or an older release, made the revision between.
     assert receipts.with_one_for(KEPT + 6).of(KEPT + 4) is None
     assert [Receipts.load(damaged) for damaged in (None, 1.5, "x:y", [])] == [Receipts()] * 4
+
+
+def test_a_session_on_a_connection_goes_on_whichever_message_is_lost(server_app, proxy):
+    app = server_app
+    app.model.default = pays
+    app.ticket().ask("Pay")
+    with app.engine.connect() as connection, Session(connection) as session:
+
+        def prepare(id):
+            app.another(id), app.close_sessions()
+            return session.get(app.Ticket, id)
+
+        for ticket, answer in each_loss(proxy, prepare, lambda ticket: ticket.ask("Pay")):
+            assert (answer, app.texts(ticket.id)) == ("Done", TURN)
+
+
+@pytest.mark.filterwarnings("ignore:transaction already deassociated")  # after half a commit
+@pytest.mark.parametrize("does", ["read", "write"])
+def test_a_second_database_is_dropped_in_a_tool(make_app, proxies, mariadb_database, does):
+    app, tries = make_app("psycopg-column"), []
+    proxy = proxies(mariadb_database)
+    second = create_engine(proxy.url)
+
+    @tool
+    def pay(self, cents: int) -> str:
+        statement = text("SELECT 1" if does == "read" else "DO 1")
+        object_session(self).execute(statement, bind_arguments={"bind": second})
+        self.balance -= cents
+        if not tries:
+            proxy.lose_answer_to_commit()
+        tries.append(cents)
+        return "paid 5"
+
+    ticket = app.ticket(call("pay", cents=5), "Done", members={"pay": pay})
+    if does == "read":
+        assert (ticket.ask("Pay"), app.texts(), app.load().balance) == ("Done", TURN, 95)
+    else:
+        with pytest.raises(DBAPIError, match="not known whether this step"):
+            ticket.ask("Pay")
+        assert tries == [5]
+    app.close_sessions(), second.dispose()

@@ -4,8 +4,9 @@ import asyncio
 import threading
 import time
 
+import asyncpg
 import pytest
-from sqlalchemy import exc, text
+from sqlalchemy import create_engine, event, exc, text
 from sqlalchemy.orm import object_session
 
 from sa_agent import Busy, tool
@@ -133,3 +134,32 @@ def test_a_deadlock_is_retried(make_app, kind):
     app.another(2)
     assert ticket.ask("Move") == "Done"
     assert (len(tries), app.texts()[2], app.load(2).balance) == (2, "moved", 98)
+
+
+def test_a_turn_begins_though_a_replica_that_the_session_read_has_died(
+    make_app, proxies, postgres_database
+):
+    app, proxy = make_app("psycopg-column"), proxies(postgres_database)
+    ticket, replica = app.ticket(), create_engine(proxy.url)
+    object_session(ticket).execute(text("SELECT 1"), bind_arguments={"bind": replica})
+    proxy.go_away()
+    assert (ticket.ask("hi"), app.texts()) == ("ok", ["hi", "ok"])
+
+
+@pytest.mark.core
+def test_a_server_that_is_starting_up_is_waited_for(make_app):
+    app, refusals = make_app("asyncpg-table"), []
+
+    @event.listens_for(app.engine, "do_connect")
+    def refuse(*_):
+        if refusals:
+            raise refusals.pop()
+
+    def turn():
+        ticket = app.ticket()
+        object_session(ticket).commit()
+        app.engine.dispose()
+        refusals.extend(asyncpg.CannotConnectNowError("starting up") for _ in range(3))
+        return ticket.ask("hi")
+
+    assert (app.run(turn), refusals) == ("ok", [])

@@ -1,9 +1,20 @@
 """A session whose ``get_bind`` sends reads to a replica that lags."""
 
 import pytest
-from sqlalchemy import Delete, Insert, Select, Update, create_engine, func, insert, select, text
+from sqlalchemy import (
+    Delete,
+    Insert,
+    Select,
+    Table,
+    Update,
+    create_engine,
+    func,
+    insert,
+    select,
+    text,
+)
 from sqlalchemy.ext.asyncio import create_async_engine
-from sqlalchemy.orm import Session, object_session
+from sqlalchemy.orm import Session, object_session, registry
 
 from sa_agent import tool
 from sa_agent.testing import call
@@ -77,3 +88,28 @@ def test_erasure_reaches_rows_that_the_replica_lacks(app, routed):
     ticket = routed()
     assert app.Ticket.agent.erase(object_session(ticket), owner=7).conversations == 1
     assert app.texts(2) == []
+
+
+def test_a_tool_reads_a_class_mapped_to_a_query_and_sends_text_where_the_app_does(one_app):
+    app, default = one_app, create_engine("sqlite://")
+
+    class ByTable(Session):  # as Flask-SQLAlchemy has it, for a model with a bind key
+        def get_bind(self, mapper=None, clause=None, **options):
+            is_ours = mapper is not None or isinstance(getattr(clause, "table", None), Table)
+            return app.engine if is_ours else default
+
+    class Listed:
+        pass
+
+    @tool
+    def report(self) -> list:
+        session = object_session(self)
+        tables = session.scalar(text("SELECT count(*) FROM sqlite_master"))
+        return [session.scalars(select(Listed)).one().id, tables]
+
+    app.ticket(call("report"), members={"report": report})
+    registry().map_imperatively(Listed, select(app.Ticket.__table__.c.id).subquery())
+    with ByTable() as session:
+        session.get(app.Ticket, 1).ask("hi")
+    default.dispose()
+    assert app.texts()[2] == "[1,0]"

@@ -194,3 +194,20 @@ def test_a_plain_function_and_an_agents_method_have_timeouts_too():
 def test_a_timeout_is_a_positive_number(timeout):
     with pytest.raises(ConfigError, match="timeout must be a number of seconds"):
         tool(timeout=timeout)
+
+
+@pytest.mark.parametrize("kind", ["psycopg-column", "pymysql-column"])
+def test_the_timeout_covers_a_change_that_waits_for_a_lock_as_it_is_flushed(make_app, kind):
+    app = make_app(kind)
+
+    @tool(timeout=0.3)
+    def move(self) -> str:
+        object_session(self).get(app.Ticket, 2).balance = 0
+        return "moved"
+
+    ticket = app.ticket(call("move"), members={"move": move})
+    app.another(2)
+    with app.engine.connect() as rival:
+        rival.execute(text("UPDATE tickets SET status = 'held' WHERE id = 2"))
+        assert ticket.ask("go") == "ok"
+    assert (app.texts()[2], app.load(2).balance) == (TIMED_OUT, 100)
