@@ -52,10 +52,7 @@ class Rows:
         self.skipped = 0
         #: Whether to reach the rows that the app's loader criteria hide.
         self.with_hidden = False
-        mapper = binding.mapper
-        self.key_columns = [
-            getattr(cls, mapper.get_property_by_column(column).key) for column in mapper.primary_key
-        ]
+        self.key_columns = [getattr(cls, name) for name in binding.identity_names]
         data, _, lease = (getattr(cls, name) for name in binding.schema.attributes)
         self.running: Condition = ~is_free(lease)
         self.stale: Condition = lease.is_not(None) & is_free(lease)
@@ -185,7 +182,7 @@ class Rows:
     @contextmanager
     def _loaded(self, session: Session, key: Key) -> Iterator[Row | None]:
         with (
-            hidden_rows.reached(session, self.binding.mapper, key.parts)
+            hidden_rows.reached(session, self.binding, key.parts)
             if self.with_hidden
             else nullcontext(session.get(self.cls, key.parts))
         ) as found:

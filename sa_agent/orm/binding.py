@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -73,25 +73,30 @@ class Binding:
     @cached_property
     def on_update(self) -> list[str]:
         """The attributes that the database changes with each save, such as ``updated_at``."""
-        return [self.mapper.get_property_by_column(c).key for c in self.statements.on_update]
+        return self._names_of(self.statements.on_update)
 
     @cached_property
-    def _key_names(self) -> tuple[list[str], list[str]]:
-        def names(columns: Sequence[Any]) -> list[str]:
-            return [self.mapper.get_property_by_column(column).key for column in columns]
+    def identity_names(self) -> list[str]:
+        """The attributes of the mapper's primary key."""
+        return self._names_of(self.mapper.primary_key)
 
-        return names(self.mapper.primary_key), names(self.schema.key)
+    @cached_property
+    def key_names(self) -> list[str]:
+        """Those of the key of the table that has the conversation."""
+        return self._names_of(self.schema.key)
+
+    def _names_of(self, columns: Iterable[Any]) -> list[str]:
+        return [self.mapper.get_property_by_column(column).key for column in columns]
 
     @property
     def key_attributes(self) -> list[Any]:
-        """The mapped attributes of the key of the table that has the conversation."""
-        return [getattr(self.mapper.class_, name) for name in self._key_names[1]]
+        return [getattr(self.mapper.class_, name) for name in self.key_names]
 
     def key_of(self, state: InstanceState[Any]) -> dict[str, Any]:
         """From the identity where possible, since the attributes may be expired."""
-        identity_names, names = self._key_names
-        known = dict(zip(identity_names, state.identity or (), strict=False))
-        return key_parameters([known[n] if n in known else state.attrs[n].value for n in names])
+        known = dict(zip(self.identity_names, state.identity or (), strict=False))
+        values = [known[n] if n in known else state.attrs[n].value for n in self.key_names]
+        return key_parameters(values)
 
     def tenant(self, connection: Connection) -> str | None:
         """The schema that a ``schema_translate_map`` puts the table in."""

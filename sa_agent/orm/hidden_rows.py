@@ -22,10 +22,10 @@ def past_hooks(session: Session, mapper: Mapper[Any]) -> Connection:
 
 @contextmanager
 def reached(
-    session: Session, mapper: Mapper[Any], identity: Sequence[Any], *where: ColumnElement[bool]
+    session: Session, binding: Binding, identity: Sequence[Any], *where: ColumnElement[bool]
 ) -> Iterator[Any]:
     """The row with this primary key, hidden or not, and None if there is none."""
-    names = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
+    mapper, names = binding.mapper, binding.identity_names
     key = [getattr(mapper.class_, name) for name in names]
     kind = key[0] if mapper.polymorphic_on is None else mapper.polymorphic_on
     is_it = and_(*(column == value for column, value in zip(key, identity, strict=True)))

@@ -200,8 +200,7 @@ class ModelQueries:
         """With those that the session's loader criteria hide, or that a replica lacks."""
         _check_sync(session)
         mapper = self._binding.mapper
-        names = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
-        key = [getattr(self._cls, name) for name in names]
+        key = [getattr(self._cls, name) for name in self._binding.identity_names]
         is_owners = self._has_conversation(owner)
         keys = select(*key).where(*is_owners).order_by(*key)
         if session.autoflush:
@@ -209,7 +208,7 @@ class ModelQueries:
         identities = hidden_rows.past_hooks(session, mapper).execute(keys).all()
         check_settings = self._settings_guard(session)
         for identity in identities:
-            with hidden_rows.reached(session, mapper, identity, *is_owners) as row:
+            with hidden_rows.reached(session, self._binding, identity, *is_owners) as row:
                 if row is not None:
                     yield Handle(backend_of(row))
             check_settings()
@@ -226,9 +225,7 @@ class ModelQueries:
         return history
 
     def _key(self) -> list[Any]:
-        mapper = self._binding.mapper
-        names = [mapper.get_property_by_column(column).key for column in self._binding.schema.key]
-        return [getattr(self._cls, name) for name in names]
+        return [getattr(self._cls, name) for name in self._binding.key_names]
 
     def _is_parent(self) -> ColumnElement[bool]:
         pairs = zip(self._history.parent_key, self._key(), strict=True)

@@ -48,12 +48,12 @@ def settle_refused(state: TurnState, call: ToolCall, part: ToolReturnPart, label
     if part.retry and part.retry.cause != "model_retry":  # which may come after the tool has run
         check_not_approved(state, call, label, why.text)
     request = state.request_for(call)
-    if request is None or (request.decision and not request.is_denied):
-        state.settle(call, why)
-    elif request.is_denied:
+    if request and request.is_denied:
         state.settle(call, denial(request, call))
-    else:
+    elif request and not request.decision:
         state.add(answer(call, WAITING, "skipped"))
+    else:
+        state.settle(call, why)
 
 
 def check_not_approved(state: TurnState, call: ToolCall, label: str, why: str) -> None:
