@@ -43,7 +43,7 @@ def said(agent):
 
 
 def outline(agent):
-    """Less the answers that the import gave to calls that had none, and notes of tools now gone."""
+    """Less the answers that the import gave to calls that had none."""
     summaries = [m.text for m in agent.messages() if m.metadata.get("summary")]
     found = []
     for part in (part for message in agent.model_messages() for part in message.parts):
@@ -56,7 +56,7 @@ def outline(agent):
                 else:
                     found.append(["summary" if item in summaries else "user", item])
         elif getattr(part, "tools_removed", None):
-            continue
+            found.append(["tools_removed", part.tools_removed])
         elif getattr(part, "outcome", None) != "interrupted":
             found.append([part.part_kind.replace("-", "_"), part.tool_name])
     return found

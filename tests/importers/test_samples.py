@@ -94,7 +94,10 @@ def test_a_column_of_llmrb_opens_as_it_is_and_the_next_turn_converts_it(sync_app
 
     ticket.ask("More")
     assert app.load().agent.messages()[:-2] == messages
-    assert outline(app.load().agent) == [*expected, ["user", "More"], ["assistant", "ok"]]
+    called = sorted({name for kind, name in expected if kind == "tool_call"})
+    gone = ["tools_removed", called]  # which Pydantic AI notes from 2.84 on
+    found = [line for line in outline(app.load().agent) if line != gone]
+    assert found == [*expected, ["user", "More"], ["assistant", "ok"]]
     [data] = app.all(select(app.Ticket.data))
     assert (data["sa_agent"], bool(data["messages"])) == (1, app.history == "column")
 

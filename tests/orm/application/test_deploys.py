@@ -51,6 +51,12 @@ RELEASES = {
 }
 
 
+def last_said(app):
+    """Pydantic AI 2.84 and later add a note that the tool has gone."""
+    gone = "<system>The following tool(s) are no longer available: `refund`</system>"
+    return app.sent[-2] if app.sent[-1] == gone else app.sent[-1]
+
+
 def deploy(app, members, options):
     """Ticket 1 as the next release has it."""
 
@@ -91,7 +97,7 @@ def test_deny_always_works(one_app, release, late):
     with pytest.raises(ConfigError):
         new.agent.approve(approval.id)
     assert new.agent.deny(approval.id, "Too much").text == "ok"
-    assert "A person denied this call: Too much" in str(app.sent[-2:])  # and the tool is gone
+    assert "A person denied this call: Too much" in last_said(app)
     assert (new.agent.pending(), app.paid()) == ([], [])
 
 
@@ -147,7 +153,7 @@ def test_the_denial_of_a_call_that_had_begun_does_not_say_that_it_never_ran(one_
     with pytest.raises(ConfigError):
         new.agent.resume()
     new.agent.deny(approval.id)
-    assert "the outcome of that is unknown" in str(one_app.sent)
+    assert "the outcome of that is unknown" in last_said(one_app)
 
 
 @pytest.mark.parametrize("late", [False, True])

@@ -14,8 +14,12 @@ from sqlalchemy.orm import object_session
 
 from sa_agent import Agent, Busy, Cancelled, ConfigError, tool
 from sa_agent.testing import ScriptedModel, call
-from sa_agent.turn.tool_calls import TIMED_OUT
 from tests.support.workers import Worker
+
+TIMED_OUT = (
+    "The tool ran out of time. Its database changes were undone, but anything else that it does "
+    "may have happened, so do not simply call it again."
+)
 
 
 @pytest.fixture
@@ -59,7 +63,7 @@ def test_cancel_gives_up_on_a_tool_that_does_not_end(sync_app, slow_turn, limits
     if joined:
         session.commit()
         session.begin()
-    with pytest.raises(Busy, match=r"Nothing was cancelled|Commit or roll back"):
+    with pytest.raises(Busy, match="Commit or roll back" if joined else "Nothing was cancelled"):
         ticket.agent.cancel(wait=0.2)
     assert session.scalar(select(sync_app.Ticket.status)) == "open"
     session.rollback()
