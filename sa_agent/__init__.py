@@ -1,7 +1,7 @@
 """``acts_as_agent`` for SQLAlchemy: a row of your own table becomes an LLM agent that remembers."""
 
 from .api.agent import Agent
-from .approval import Approval
+from .approval import Approval, Deferred
 from .config import AgentConfig, Compact, Facts, Recall, Window
 from .errors import (
     AgentError,
@@ -11,6 +11,8 @@ from .errors import (
     ConfigError,
     InputError,
     LeaseLost,
+    OverBudget,
+    ResultNeeded,
     StateError,
     StoreError,
     ToolError,
@@ -19,7 +21,7 @@ from .errors import (
 from .memory.search import Hit
 from .orm.declare import AgentMixin, acts_as_agent
 from .state.fact import Fact
-from .state.message import Message, Summary, ToolCall, Usage
+from .state.message import Attachment, Message, Summary, ToolCall, Usage
 from .state.record import Erasure
 from .state.reply import Reply
 from .stores import Storage
@@ -32,10 +34,12 @@ __all__ = [
     "AgentMixin",
     "Approval",
     "ApprovalNeeded",
+    "Attachment",
     "Busy",
     "Cancelled",
     "Compact",
     "ConfigError",
+    "Deferred",
     "Erasure",
     "Fact",
     "Facts",
@@ -43,8 +47,10 @@ __all__ = [
     "InputError",
     "LeaseLost",
     "Message",
+    "OverBudget",
     "Recall",
     "Reply",
+    "ResultNeeded",
     "StateError",
     "Storage",
     "StoreError",

@@ -1,8 +1,8 @@
-"""What a caller sees of a tool call that needs a person's consent."""
+"""What a caller sees of a tool call that waits: for a person's consent, or for its result."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -15,3 +15,22 @@ class Approval:
     name: str
     args: dict[str, Any]
     requested_at: datetime
+    #: The id of the model's latest call for it. A provider may use one more than once.
+    call_id: str = field(default="", compare=False)
+    #: Who asked.
+    actor: Any = None
+    expires_at: datetime | None = None
+    #: Who approved it, for the tool that then runs.
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A call that waits for ``resolve(id, result)``."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    requested_at: datetime
+    call_id: str
+    actor: Any = None

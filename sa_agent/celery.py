@@ -19,7 +19,7 @@ from .core.backoff import backoff
 from .errors import AgentError, Busy, ConfigError, StateError
 from .orm.binding import binding_of
 from .orm.transaction_end import on_transaction_end
-from .state.encoding import checked_text
+from .state.encoding import checked_actor, checked_metadata, checked_text
 
 try:
     from celery import Celery
@@ -53,9 +53,11 @@ class AgentJobs:
                 "Two models have one name. Give each an AgentJobs with its own name=."
             )
 
-        def turn(task: Any, model: str, identity: list[Any], prompt: str, key: str) -> Any:
+        def turn(
+            task: Any, model: str, identity: list[Any], prompt: str, key: str, **asker: Any
+        ) -> Any:
             try:
-                return self._take_turn(model, identity, prompt, key)
+                return self._take_turn(model, identity, prompt, key, asker)
             except Exception as error:
                 if not _may_pass(error):
                     raise
@@ -66,11 +68,20 @@ class AgentJobs:
         options = {"acks_late": True, "reject_on_worker_lost": True, "max_retries": 20}
         self._task = app.task(bind=True, name=name, shared=False, **options | task_options)(turn)
 
-    def enqueue(self, row: Any, prompt: str, *, key: str | None = None, **options: Any) -> Any:
+    def enqueue(
+        self,
+        row: Any,
+        prompt: str,
+        *,
+        key: str | None = None,
+        actor: Any = None,
+        metadata: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> Any:
         """Send the job when the row's session commits; a rollback drops it.
 
         Returns Celery's ``AsyncResult``, whose value will hold the reply's ``text`` and the ids
-        that are ``pending``. ``options`` go to ``apply_async``.
+        that are ``pending`` and, if there are any, ``deferred``. ``options`` go to ``apply_async``.
         """
         name = next((n for n, model in self._models.items() if isinstance(row, model)), None)
         if name is None:
@@ -85,6 +96,9 @@ class AgentJobs:
             "prompt": checked_text(prompt, "The prompt"),
             "key": task_id if key is None else checked_text(key, "key"),
         }
+        # Left out where they are not given, since an older worker does not take them.
+        asker = {"actor": checked_actor(actor), "metadata": checked_metadata(metadata) or None}
+        job |= {name: value for name, value in asker.items() if value is not None}
 
         def send() -> None:
             try:
@@ -98,15 +112,19 @@ class AgentJobs:
         on_transaction_end(session, lost=f"The job for {label}", committed=send)
         return self._task.AsyncResult(task_id)
 
-    def _take_turn(self, model: str, identity: list[Any], prompt: str, key: str) -> dict[str, Any]:
+    def _take_turn(
+        self, model: str, identity: list[Any], prompt: str, key: str, asker: dict[str, Any]
+    ) -> dict[str, Any]:
         if model not in self._models:
             raise ConfigError(f"{model!r} is not one of this AgentJobs' models.")
         with self._sessions() as session:
             row: Any = session.get(self._models[model], tuple(identity))
             if row is None:
                 raise StateError(f"{model} {identity} is no longer in the database.")
-            reply = row.talk(prompt, key=key, commit=True)
-        return {"text": reply.text, "pending": [approval.id for approval in reply.pending]}
+            actor, metadata = asker.get("actor"), asker.get("metadata")
+            reply = row.talk(prompt, key=key, actor=actor, metadata=metadata, commit=True)
+        result = {"text": reply.text, "pending": [approval.id for approval in reply.pending]}
+        return result | ({"deferred": [d.id for d in reply.deferred]} if reply.deferred else {})
 
 
 def _may_pass(error: Exception) -> bool:

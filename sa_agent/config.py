@@ -5,8 +5,11 @@ from __future__ import annotations
 import difflib
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from datetime import timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypedDict
 
 from typing_extensions import TypeVar
@@ -25,7 +28,11 @@ Output = TypeVar("Output", default=str, covariant=True)
 PerRow: TypeAlias = T | Callable[[Any], T]
 Commit: TypeAlias = bool | Literal["auto", "strict"]
 Format: TypeAlias = Literal["auto", "jsonb", "json", "string"]
-Attachment: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
+Attachable: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
+Money: TypeAlias = Decimal | float | None
+
+_PERIOD = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])", re.IGNORECASE)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 #: Called for each `AgentConfig`, since a class that has one in ``__agent__`` may be mapped next.
 on_new_config: list[Callable[[], object]] = []
@@ -158,6 +165,9 @@ class AgentConfig(Generic[Output]):
     facts: bool | Facts = False
     recall: Recall | None = None
     storage: _Storage | None = None
+    send_names: bool = False
+    budget: Callable[[Any], Money | Awaitable[Money]] | None = None
+    on_usage: Callable[[Any, Any], object] | None = None
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if args:
@@ -180,7 +190,7 @@ class AgentConfig(Generic[Output]):
         check_count("concurrency", self.concurrency)
         if not isinstance(self.window, Window):
             check_count("window", self.window, least=0)
-        for name, kind, wanted in (
+        kinds: tuple[tuple[str, Any, str], ...] = (
             ("instructions", str | Callable | None, "a string, or a function of the row"),
             ("settings", Mapping | Callable | None, "a dict, or a function of the row"),
             ("tools", list | tuple | Callable, "a list, or a function of the row"),
@@ -191,7 +201,11 @@ class AgentConfig(Generic[Output]):
             ("facts", bool | Facts, "True, False or a Facts(...)"),
             ("recall", Recall | None, "a Recall(...)"),
             ("owner", str | None, "the name of a column"),
-        ):
+            ("budget", Callable | None, "a function of the row that gives the money left"),
+            ("on_usage", Callable | None, "a function of the row and a Usage"),
+            ("send_names", bool, "True or False"),
+        )
+        for name, kind, wanted in kinds:
             if not isinstance(getattr(self, name), kind):
                 raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
         for name in ("data_column", "accessor"):
@@ -215,8 +229,11 @@ class TurnOptions(TypedDict, total=False):
 
 
 class PromptOptions(TurnOptions, total=False):
-    attachments: Attachment | Sequence[Attachment] | None
+    attachments: Attachable | Sequence[Attachable] | None
     key: str | None
+    actor: Any
+    name: str | None
+    metadata: dict[str, Any] | None
 
 
 def checked_options(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
@@ -253,6 +270,14 @@ def check_commit(value: object) -> None:
 def check_seconds(name: str, value: object, least: float = 0) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < 1e9:
         raise ConfigError(f"{name} must be a number of seconds, {least} or more, not {value!r}.")
+
+
+def period(value: object) -> timedelta | None:
+    """Of a timedelta, or of text such as ``"90s"`` or ``"2d"``. None of anything else."""
+    if isinstance(value, str) and (found := _PERIOD.fullmatch(value.strip())):
+        seconds = float(found[1]) * _SECONDS[found[2].lower()]
+        return timedelta(seconds=min(seconds, timedelta.max.days * 86_400))
+    return value if isinstance(value, timedelta) else None
 
 
 def check_stream(value: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from .approval import Approval
+from .approval import Approval, Deferred
 
 E = TypeVar("E", bound=Exception)
 
@@ -57,6 +57,22 @@ class ApprovalNeeded(AgentError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.pending,)
+
+
+class ResultNeeded(AgentError):
+    """``ask()`` has no answer yet: the turn paused until the calls in ``deferred`` are resolved."""
+
+    def __init__(self, deferred: list[Deferred]) -> None:
+        calls = ", ".join(f"{call.name} (id {call.id})" for call in deferred)
+        super().__init__(f"Waiting for the result of {calls}. Call resolve(id, result).")
+        self.deferred = deferred
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.deferred,)
+
+
+class OverBudget(AgentError):
+    """``budget`` gave nothing left, so no request was made. The steps before it are stored."""
 
 
 class UncommittedTurnWarning(UserWarning):

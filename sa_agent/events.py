@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from .approval import Approval
+from .approval import Approval, Deferred
 from .state.message import Message, ToolCall
 from .state.reply import Reply
 
 __all__ = [
     "ApprovalEvent",
+    "DeferredEvent",
     "DoneEvent",
     "Event",
     "ReasoningEvent",
@@ -21,7 +22,13 @@ __all__ = [
 
 
 @dataclass(frozen=True, slots=True)
-class TextEvent:
+class _OfMessage:
+    #: The number that the event's message has, or will have once it is stored.
+    seq: int | None = field(default=None, kw_only=True, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class TextEvent(_OfMessage):
     """The next piece of the reply."""
 
     text: str
@@ -29,7 +36,7 @@ class TextEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class ReasoningEvent:
+class ReasoningEvent(_OfMessage):
     """The next piece of the model's reasoning."""
 
     text: str
@@ -37,7 +44,7 @@ class ReasoningEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallEvent:
+class ToolCallEvent(_OfMessage):
     """The model asked for a tool."""
 
     call: ToolCall
@@ -45,7 +52,7 @@ class ToolCallEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResultEvent:
+class ToolResultEvent(_OfMessage):
     """A tool's result was saved."""
 
     message: Message
@@ -53,7 +60,7 @@ class ToolResultEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class ApprovalEvent:
+class ApprovalEvent(_OfMessage):
     """The turn paused for this approval."""
 
     approval: Approval
@@ -61,7 +68,15 @@ class ApprovalEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class DoneEvent:
+class DeferredEvent(_OfMessage):
+    """The turn paused for the result of this call."""
+
+    deferred: Deferred
+    type: Literal["result_needed"] = "result_needed"
+
+
+@dataclass(frozen=True, slots=True)
+class DoneEvent(_OfMessage):
     """The last event: the turn is saved and the row is free."""
 
     reply: Reply[Any]
@@ -69,5 +84,11 @@ class DoneEvent:
 
 
 Event: TypeAlias = (
-    TextEvent | ReasoningEvent | ToolCallEvent | ToolResultEvent | ApprovalEvent | DoneEvent
+    TextEvent
+    | ReasoningEvent
+    | ToolCallEvent
+    | ToolResultEvent
+    | ApprovalEvent
+    | DoneEvent
+    | DeferredEvent
 )

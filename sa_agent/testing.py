@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from pydantic_ai.messages import (
@@ -37,7 +38,9 @@ __all__ = ["Request", "ScriptedModel", "call", "use_model"]
 
 M = TypeVar("M", bound=Model)
 
-# A stream function can yield only parts, and the stream needs the finish reason too.
+_REMARK = re.compile("<system>.*</system>", re.DOTALL)
+
+# A stream function can yield only parts, and the stream needs the finish reason and cost too.
 _streaming: ContextVar[ModelResponse] = ContextVar("streaming")
 
 
@@ -60,7 +63,9 @@ class Request:
     def prompt(self) -> str:
         """The latest prompt."""
         parts = [p for m in self.messages for p in m.parts if isinstance(p, UserPromptPart)]
-        return _text(parts[-1]) or ""
+        texts = [_text(part) or "" for part in parts]
+        # Not Pydantic AI's own remarks, as of tools that have come or gone.
+        return next((text for text in reversed(texts) if not _REMARK.fullmatch(text)), texts[-1])
 
     @property
     def results(self) -> list[Any]:
@@ -89,14 +94,33 @@ class ScriptedModel(FunctionModel):
 
     A reply is text; a `call`; a list of those, for one response with several parts; a dict or
     model instance, for typed output; an exception, which is raised; or a function, sync or
-    async, from the `Request` to any of these.
+    async, from the `Request` to any of these. Each response has this ``cost``, in US dollars.
     """
 
-    def __init__(self, *replies: Any, default: Any = None) -> None:
+    def __init__(
+        self, *replies: Any, default: Any = None, cost: Decimal | float | str | None = None
+    ) -> None:
         super().__init__(self._respond, stream_function=self._stream, model_name="scripted")
         self.replies = deque(replies)
         self.default = default
+        self.cost = None if cost is None else Decimal(str(cost))
         self.requests: list[Request] = []
+
+    @property
+    def _states_cost(self) -> bool:
+        """For ``budget``: whether a response may turn out to have one."""
+        replies = (*self.replies, self.default)
+        return self.cost is not None or any(
+            callable(reply) or isinstance(reply, ModelResponse) for reply in replies
+        )
+
+    async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        response = await super().request(*args, **kwargs)
+        response.usage.cost = self._cost_of(response)
+        return response
+
+    def _cost_of(self, response: ModelResponse) -> Decimal | None:
+        return self.cost if response.usage.cost is None else response.usage.cost
 
     async def _respond(self, messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
         tools = [tool.name for tool in info.function_tools]
@@ -119,6 +143,7 @@ class ScriptedModel(FunctionModel):
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
         async with super().request_stream(*args, **kwargs) as stream:
             stream.finish_reason = _streaming.get().finish_reason
+            stream.usage.cost = self._cost_of(_streaming.get())
             yield stream
 
     async def _stream(self, messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:

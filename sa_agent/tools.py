@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar, overload
 
-from .config import check_seconds
+from .approval import Approval
+from .config import check_seconds, period
 from .errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MARK = "__sa_agent_tool__"
+_LONGEST_WAIT = timedelta(days=3650)
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,24 @@ class ToolContext:
     row: Any
     #: The same on every attempt at this call. Pass it to services outside the database.
     idempotency_key: str
+    #: Who asked.
+    actor: Any = None
+    #: None unless a person approved this call.
+    approval: Approval | None = None
+    #: What ``resolve()`` takes, if the call is deferred. It too is the same on every attempt.
+    id: str = ""
 
 
 @dataclass(frozen=True)
 class ToolOptions:
     name: str | None = None
     description: str | None = None
-    confirm: bool = False
+    confirm: bool | Callable[..., Any] = False
     timeout: float | None = None
+    when: Callable[[Any], Any] | None = None
+    expires: timedelta | None = None
+    unique_by: tuple[str, ...] | None = None
+    deferred: bool = False
 
 
 @overload
@@ -40,8 +53,12 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    confirm: bool = False,
+    confirm: bool | Callable[..., Any] = False,
     timeout: float | None = None,
+    when: Callable[[Any], Any] | None = None,
+    expires: str | timedelta | None = None,
+    unique_by: Sequence[str] | None = None,
+    deferred: bool = False,
 ) -> Callable[[F], F]: ...
 def tool(
     function: Any = None,
@@ -49,23 +66,53 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    confirm: bool = False,
+    confirm: bool | Callable[..., Any] = False,
     timeout: float | None = None,
+    when: Callable[[Any], Any] | None = None,
+    expires: str | timedelta | None = None,
+    unique_by: Sequence[str] | None = None,
+    deferred: bool = False,
 ) -> Any:
-    """Let the model call a method. With ``confirm``, each call waits for a person's approval.
+    """Let the model call a method, or with ``when`` only while ``when(row)`` is true.
 
-    A call that takes more than ``timeout`` seconds fails, and its writes are undone.
+    With ``confirm``, a call waits for a person's approval: each one, or those for which
+    ``confirm(row, **args)`` is true. The approval lapses after ``expires``, and calls that agree
+    in the arguments named by ``unique_by`` share it. A ``deferred`` call gets its result from
+    ``resolve()``. One that takes more than ``timeout`` seconds fails, and its writes are undone.
     """
     if timeout is not None:
         check_seconds("A tool's timeout", timeout, least=0.001)
+    if not (when is None or callable(when)):
+        raise ConfigError(f"A tool's when must be a function of the row, not {when!r}.")
+    options = ToolOptions(
+        name, description, confirm, timeout, when, _lifetime(expires), _names(unique_by), deferred
+    )
 
     def mark(function: F) -> F:
         if not inspect.isfunction(function):
             raise ConfigError(f"@tool goes directly on a method or function, not on {function!r}.")
-        setattr(function, _MARK, ToolOptions(name, description, confirm, timeout))
+        setattr(function, _MARK, options)
         return function
 
     return mark if function is None else mark(function)
+
+
+def _lifetime(expires: object) -> timedelta | None:
+    lifetime = period(expires)
+    if expires is not None and not (lifetime and timedelta(0) < lifetime <= _LONGEST_WAIT):
+        raise ConfigError(
+            f'A tool\'s expires must be a timedelta or a period such as "2d", of up to ten years, '
+            f"not {expires!r}."
+        )
+    return lifetime
+
+
+def _names(unique_by: object) -> tuple[str, ...] | None:
+    if unique_by is None:
+        return None
+    if not isinstance(unique_by, list | tuple) or not all(isinstance(n, str) for n in unique_by):
+        raise ConfigError(f"A tool's unique_by must be a list of argument names: {unique_by!r}.")
+    return tuple(unique_by)
 
 
 def options_of(function: object) -> ToolOptions:

@@ -11,7 +11,7 @@ gc.set_threshold(100_000)
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("servers", "providers", "apps", "matrix", "limits", "proxy")
+    for name in ("servers", "providers", "apps", "matrix", "limits", "proxy", "clock")
 ]
 
 

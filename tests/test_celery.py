@@ -88,6 +88,13 @@ def test_a_job_outlives_its_worker_and_runs_once(site, worker, tmp_path):
     with site.Session() as session:
         assert session.scalars(select(site.Refund.cents).order_by("id")).all() == [1, 2]
 
+    with site.Session.begin() as session:
+        job = site.jobs.enqueue(session.get(site.Ticket, 1), "Hi", actor=7, metadata={"by": "mail"})
+    job.get(90)
+    with site.Session() as session:
+        prompt = session.get(site.Ticket, 1).agent.messages()[-2]
+        assert (prompt.actor, prompt.metadata) == (7, {"by": "mail"})
+
     forged = {"model": "Refund", "identity": [1], "prompt": "hi", "key": "k"}
     with pytest.raises(ConfigError, match="'Refund' is not one of"):
         site.app.send_task("sa_agent.turn", kwargs=forged).get(90)

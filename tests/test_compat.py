@@ -10,7 +10,10 @@ from alembic.operations.ops import DropTableOp
 from pydantic_ai import ModelRequest, ToolReturnPart
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers import Provider
+from pydantic_ai.providers.openai import OpenAIProvider
 from sqlalchemy import (
     Column,
     ColumnElement,
@@ -245,3 +248,11 @@ def test_an_attributes_loader_is_wrapped_and_one_objects_replaced_until_it_expir
     assert (sql.loader_of(inspect(chat), "data"), chat.data) == (loader, "given")
     session.expire(chat)
     assert (sql.loader_of(inspect(chat), "data"), chat.data, loads) == (None, "stored", [1])
+
+
+def test_a_provider_says_whose_prices_it_has():
+    assert hasattr(Provider, "_pricing_provider")
+    provider = OpenAIProvider(api_key="unused")
+    provider._pricing_provider = "other"
+    assert turn.pricing_provider(OpenAIChatModel("any", provider=provider)) == "other"
+    assert turn.pricing_provider(ScriptedModel()) is None

@@ -51,6 +51,10 @@ async def use(ticket: Ticket, sorter: Sorter) -> None:
     assert_type(Agent(schema=Triage).ask("hi"), Triage)
     assert_type(ticket.agent.messages(limit=3), list[Message])
     assert_type(await ticket.agent.aio.messages(), list[Message])
+    assert_type(ticket.agent.regenerate().seq, int | None)
+    assert_type((await ticket.agent.aio.resolve("id", {"score": 1})).text, str)
+    assert_type(next(ticket.agent.stream_edit(1, "hi", actor=7)).seq, int | None)
+    ticket.agent.stream_approve("id", args=5)  # type: ignore[arg-type]
     assert_type(ticket.refund(1), str)
     assert_type(Plain().id, int)
     select(Ticket).where(Ticket.agent.awaiting_approval)

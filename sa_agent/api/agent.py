@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, overload
 
 from ..approval import Approval
@@ -69,6 +70,11 @@ class Agent(AskMixin, Handle, Generic[Output]):
             else ConversationId(_name(name, "name"), _name(conversation, "conversation"))
         )
         super().__init__(AgentBackend(Spec(type(self), self.__agent__), self, named))
+
+    @cached_property
+    def agent(self) -> Handle:
+        """Itself, so that a function of a row, which uses ``row.agent``, serves here too."""
+        return self
 
     def __agent_backend__(self) -> Backend:
         return self._agent_backend

@@ -3,122 +3,50 @@
 from __future__ import annotations
 
 import asyncio
-import importlib
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from .. import formats
-from ..approval import Approval
-from ..config import Commit, PromptOptions, TurnOptions, checked_options
-from ..core.bridge import Bridge
+from ..approval import Approval, Deferred
+from ..config import Commit, TurnOptions, checked_options
 from ..core.lease import Lease, own_turn
 from ..core.outbox import await_problems
-from ..core.protocols import Backend, Repository
+from ..core.protocols import Repository
 from ..errors import Busy, InputError
 from ..memory import facts, recall
 from ..memory.search import Hit
-from ..state.approval import Decision
 from ..state.document import Document, reading
-from ..state.encoding import checked_text, digest, dumps, now
-from ..state.entry import Entry, added
+from ..state.encoding import checked_metadata, checked_text, dumps, now
+from ..state.entry import OWN_METADATA, added
 from ..state.fact import Fact
 from ..state.message import Message, Summary, Usage
-from ..state.query import Filters, Moment, Query, count, moment
+from ..state.query import Filters, Moment, Query, checked_seq, count, moment
 from ..state.record import Erasure, LogItem
-from ..state.reply import Reply
 from ..state.turn_state import TurnState
-from ..turn import start
-from . import edits, snapshots
+from ..turn.decisions import outcome_of
+from . import edits, redaction, snapshots
 from .overview import Overview, overview_of
 from .resend import resend
+from .turns import Turns, import_pydantic_ai
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
 
-    from ..turn.turn import Turn
 
 T = TypeVar("T")
 
-_imported = False
 
+class Conversation(Turns):
+    """With the operations that run no model."""
 
-async def _import_pydantic_ai() -> None:
-    """It takes seconds, so it waits for the first call and stays off the event loop."""
-    global _imported
-    if not _imported:
-        await asyncio.to_thread(importlib.import_module, "..turn.turn", __package__)
-        _imported = True
+    # Calls that run or wait.
 
-
-class Conversation:
-    """Made for one call, with the bridge that suits its caller."""
-
-    def __init__(self, backend: Backend, bridge: Bridge) -> None:
-        self._backend = backend
-        self._spec = backend.spec
-        self._bridge = bridge
-
-    # Turns and approvals.
-
-    async def talk(
-        self, prompt: str, options: Mapping[str, Any], *, events: bool = False
-    ) -> Reply[Any]:
-        given = checked_options(options, PromptOptions)
-        entry = Entry("user", checked_text(prompt, "The prompt"))
-        key = digest(checked_text(given["key"], "key")) if "key" in given else None
-        turn = await self._turn(given, events=events)
-        if "attachments" in given:
-            from ..turn.prompt import with_attachments
-
-            entry = await asyncio.to_thread(with_attachments, entry.text, given["attachments"])
-        reply = await turn.take(partial(start.with_prompt, entry, key), repeatable=key is not None)
-        assert reply is not None
-        return reply
-
-    async def resume(
-        self, *, schema: Any = None, **options: Unpack[TurnOptions]
-    ) -> Reply[Any] | None:
-        """Continue an unfinished turn without repeating its finished steps. None if none is."""
-        turn = await self._turn(checked_options({**options, "schema": schema}, TurnOptions))
-        return await turn.take(start.resume)
-
-    async def approve(
-        self, id: str, *, by: str | None = None, schema: Any = None, **options: Unpack[TurnOptions]
-    ) -> Reply[Any]:
-        """Run a pending call, once however often it is approved, and continue its turn."""
-        return await self._decide(id, "approved", by, None, {**options, "schema": schema})
-
-    async def deny(
-        self,
-        id: str,
-        reason: str | None = None,
-        *,
-        by: str | None = None,
-        schema: Any = None,
-        **options: Unpack[TurnOptions],
-    ) -> Reply[Any]:
-        """Continue a turn without its pending call. The model is told ``reason``."""
-        return await self._decide(id, "denied", by, reason, {**options, "schema": schema})
-
-    async def _decide(
-        self,
-        id: str,
-        status: Literal["approved", "denied"],
-        by: str | None,
-        reason: str | None,
-        options: Mapping[str, Any],
-    ) -> Reply[Any]:
-        by = checked_text(by, "by") if by else None
-        decision = Decision(status, now(), by, checked_text(reason, "reason") if reason else None)
-        decided = partial(start.with_decision, checked_text(id, "The approval's id"), decision)
-        reply = await (await self._turn(checked_options(options, TurnOptions))).take(decided)
-        assert reply is not None
-        return reply
-
-    async def cancel(self, *, wait: float | None = None) -> bool:
-        """Stop the running turn, in any process, or close an abandoned one. False if none."""
-        lease = self._lease(wait=wait)
+    async def cancel(self, *, commit: Commit | None = None, wait: float | None = None) -> bool:
+        """Stop the running turn, in any process, or close one that is abandoned or waits for a
+        result. False if there is none."""
+        lease = self._lease(commit, wait)
         if await lease.request_cancel():
             return True
         try:
@@ -128,22 +56,34 @@ class Conversation:
 
     async def pending(self) -> list[Approval]:
         """The calls that wait for a decision, oldest first."""
-        approvals = await self._lease().read(lambda document: document.approvals)
-        return [request.approval for request in approvals if request.decision is None]
+        return await self._lease().read(lambda document: document.pending(now()))
+
+    async def deferred(self) -> list[Deferred]:
+        """The calls that wait for a result, oldest first."""
+        return await self._lease().read(lambda document: [d.deferred for d in document.deferred])
+
+    async def outcome(self, id: str) -> Message | None:
+        """The message with the result or refusal of an approval or a deferred call, if any yet."""
+        lease, id = self._lease(), checked_text(id, "The id")
+        entry = await lease.read(lambda document: outcome_of(lease.repository, document, id))
+        return entry.message() if entry else None
 
     # The history.
 
-    async def messages(self, **filters: Unpack[Filters]) -> list[Message]:
-        """The conversation, oldest first. ``limit`` and ``offset`` count from the newest."""
-        query, lease = Query.of(**filters), self._lease()
+    async def messages(self, *, files: bool = False, **filters: Unpack[Filters]) -> list[Message]:
+        """The conversation, oldest first. ``limit`` and ``offset`` count from the newest.
+
+        With ``files``, each attached file has its data.
+        """
+        query, lease = replace(Query.of(**filters), with_files=files), self._lease()
         entries = await lease.read(lambda document: lease.repository.select(document, query))
-        return [entry.message() for entry in entries]
+        return [entry.message(files=files) for entry in entries]
 
     async def model_messages(self) -> list[ModelMessage]:
         """The whole conversation as Pydantic AI's messages."""
         lease = self._lease()
         entries = await lease.read(lambda document: lease.repository.select(document, Query()))
-        await _import_pydantic_ai()
+        await import_pydantic_ai()
         from ..state import model_messages
 
         with reading(lease.label):
@@ -156,11 +96,6 @@ class Conversation:
     async def summary(self) -> Summary | None:
         """The current summary, with the range of messages that it covers."""
         return await self._lease().read(lambda document: document.summary)
-
-    async def compact(self, *, keep: int = 0, **options: Unpack[TurnOptions]) -> Summary | None:
-        """Fold all but the latest ``keep`` messages into the summary. None are deleted."""
-        turn = await self._turn(checked_options(options, TurnOptions))
-        return await turn.compact(count(keep, "keep") or 0)
 
     async def add(
         self,
@@ -178,6 +113,32 @@ class Conversation:
             lease = self._lease(commit, wait)
             await lease.edit(lambda state: edits.add(state, entries))
             await self._embed(lease, len(entries))
+
+    async def annotate(
+        self,
+        /,
+        seq: int,
+        *,
+        commit: Commit | None = None,
+        wait: float | None = None,
+        **metadata: Any,
+    ) -> None:
+        """Merge into a message's metadata. With a history table, no running turn is waited for."""
+        seq, checked = checked_seq(seq), checked_metadata(metadata)
+        if ours := [key for key in checked if key in OWN_METADATA]:
+            raise InputError(f"The metadata key {ours[0]!r} is sa_agent's own. Use another.")
+        lease = self._lease(commit, wait)
+        in_place = partial(lease.repository.annotate, seq, checked)
+        if own_turn(self._backend.row) or not await lease.with_retries(in_place):
+            await self._edit_or_amend(partial(edits.annotate, seq, checked), commit, wait)
+
+    async def redact(
+        self, seq: int, *, commit: Commit | None = None, wait: float | None = None
+    ) -> Erasure:
+        """Remove a message's content from the history, the index, the summary and the stores."""
+        seq, lease = checked_seq(seq), self._lease(commit, wait)
+        await lease.edit(partial(redaction.redact, seq, lease.repository))
+        return await _erasure(lease)
 
     async def clear(self, *, commit: Commit | None = None, wait: float | None = None) -> None:
         """Remove all messages, the summary and pending approvals. Lifetime usage stays."""
@@ -224,7 +185,7 @@ class Conversation:
         """The messages as Markdown, or as one line of OpenAI-style JSON Lines."""
         lease = self._lease()
         entries = await lease.read(lambda document: lease.repository.select(document, Query()))
-        await _import_pydantic_ai()
+        await import_pydantic_ai()
         return formats.export(entries, format)
 
     async def restore(
@@ -259,11 +220,7 @@ class Conversation:
         """Remove everything held for this conversation, even if it cannot be read."""
         lease = self._lease(commit, wait)
         await lease.edit(edits.erase, read=False)
-        if (outbox := lease.repository.outbox) is None:
-            return Erasure(1, {})
-        if outbox.erasure is None:
-            return Erasure(1, {"all": "they are erased when you commit"})
-        return Erasure(1, await await_problems(outbox.erasure))
+        return await _erasure(lease)
 
     # Facts and recall, whose rules are in `memory`.
 
@@ -354,13 +311,6 @@ class Conversation:
         checked_options({"commit": commit, "wait": wait}, TurnOptions)
         return Lease(self._backend, self._bridge, commit, wait)
 
-    async def _turn(self, options: Mapping[str, Any], *, events: bool = False) -> Turn:
-        lease = Lease(self._backend, self._bridge, options.get("commit"), options.get("wait"))
-        await _import_pydantic_ai()
-        from ..turn.turn import Turn
-
-        return Turn(lease, options, events=events)
-
     async def _edit_or_amend(
         self,
         change: Callable[[Repository, TurnState], T],
@@ -376,3 +326,11 @@ class Conversation:
     async def _embed(self, lease: Lease, added: int) -> None:
         if self._spec.config.recall:
             await recall.Recaller(lease).catch_up(added)
+
+
+async def _erasure(lease: Lease) -> Erasure:
+    if (outbox := lease.repository.outbox) is None:
+        return Erasure(1, {})
+    if outbox.erasure is None:
+        return Erasure(1, {"all": "they are erased when you commit"})
+    return Erasure(1, await await_problems(outbox.erasure))

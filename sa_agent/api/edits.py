@@ -4,39 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from ..core.outbox import remembered
-from ..core.protocols import Repository
+from ..core.protocols import Repository, entry_at
 from ..errors import InputError
 from ..memory.search import SUMMARY
 from ..state.document import Changes, Document
 from ..state.entry import Entry
 from ..state.fact import Note
-from ..state.query import Query
+from ..state.query import LAST_SEQ, Query
 from ..state.turn_state import TurnState
-
-_LAST_SEQ = 2**31 - 1
 
 
 def add(state: TurnState, entries: Sequence[Entry]) -> None:
     state.close()
     document = state.document
     for entry in entries:
-        document.append(entry, None if entry.role == "user" else _open_to_add(document))
+        (document.append if entry.role == "user" else document.follow_up)(entry)
     document.log("context", "add", f"{len(entries)} messages", last_seq=document.seq)
 
 
-def _open_to_add(document: Document) -> int | None:
-    """The last turn, unless it is gone or a summary has closed it."""
-    covered = document.summary.last_seq if document.summary else 0
-    return document.last_turn if document.last_turn > covered else None
+def annotate(seq: int, metadata: dict[str, Any], repository: Repository, state: TurnState) -> None:
+    held = (entry for entry in state.entries if entry.seq == seq)
+    entry = next(held, None) or entry_at(repository, state.document, seq)
+    state.rewrite(entry.annotated(metadata))
+    state.document.changes.annotated[seq] = metadata
 
 
 def cut_from(document: Document, seq: int) -> None:
     """Remove the turn that began at ``seq`` and all after it, with whatever refers to them."""
-    document.drop(seq, _LAST_SEQ)
+    document.drop(seq, LAST_SEQ)
     document.turn, document.last_turn = None, 0
     document.approvals = [request for request in document.approvals if request.turn < seq]
+    document.deferred = [held for held in document.deferred if held.turn < seq]
+    document.has_superseded &= seq > 0
     if document.summary and document.summary.last_seq >= seq:
         document.summary = None
 
@@ -49,6 +51,7 @@ def clear(state: TurnState) -> None:
 def rewind(repository: Repository, state: TurnState, seq: int) -> None:
     document = state.document
     if following := repository.select(document, Query(after=seq, limit=1, oldest=True)):
+        state.abandon_replacement()
         cut_from(document, following[0].turn)
         document.log("command", "rewind", f"to before message {following[0].turn}")
 
@@ -58,7 +61,7 @@ def prune(
 ) -> int:
     document = state.document
     cut = _first_kept(repository, document, before, keep)
-    removed = repository.count(document, Query(before=cut))
+    removed = repository.count(document, Query(before=cut, superseded=True))
     if removed:
         document.drop(0, cut - 1)
         document.log("command", "prune", f"{removed} messages")
@@ -70,7 +73,8 @@ def prune(
 def prunable(
     repository: Repository, document: Document, before: datetime | None, keep: int | None
 ) -> int:
-    return repository.count(document, Query(before=_first_kept(repository, document, before, keep)))
+    cut = _first_kept(repository, document, before, keep)
+    return repository.count(document, Query(before=cut, superseded=True))
 
 
 def _first_kept(
@@ -84,29 +88,28 @@ def _first_kept(
     if keep is not None and (over := repository.select(document, Query(limit=1, offset=keep))):
         last = repository.select(document, Query(turn=over[0].turn, after=over[0].seq - 1, limit=1))
         cut = max(cut, last[0].seq + 1)
-    return min(cut, document.turn.seq if document.turn else end)
+    return min(cut, document.turn.begins_at if document.turn else end)
 
 
 def whole(repository: Repository, document: Document) -> Document:
     """The document with all its messages in it, wherever they are kept."""
     copy = document.copy()
-    copy.messages, copy.in_table = repository.select(document, Query()), False
+    copy.messages, copy.in_table = repository.select(document, Query(superseded=True)), False
     return copy
 
 
 def replace_with(state: TurnState, source: Document) -> None:
     """Take over a copy of ``source``, less anything that could then happen in two places."""
     document = source.copy()
-    document.approvals = []
+    document.approvals, document.deferred = [], []
     if summary := document.summary:
         document.changes.notes = [
             Note(summary.text, SUMMARY, {}, summary.created_at, summary.last_seq)
         ]
-    turn = document.turn.seq if document.turn else None
-    TurnState(document, [entry for entry in document.messages if entry.turn == turn]).close()
+    TurnState.of(document, lambda query: query.apply(document.messages)).close()
     document.seq = max(document.seq, state.document.seq)
     document.in_table = state.document.in_table
-    document.changes.dropped = [(0, _LAST_SEQ)]
+    document.changes.dropped = [(0, LAST_SEQ)]
     document.changes.written = list(document.messages)
     document.log("command", "restore")
     document.changes.log += map(remembered, document.facts.values())
@@ -122,12 +125,12 @@ def fork_into(repository: Repository, state: TurnState, source: Document) -> Non
 
 
 def erase(state: TurnState) -> None:
-    state.document = Document(changes=Changes(dropped=[(0, _LAST_SEQ)], erased=True))
+    state.document = Document(changes=Changes(dropped=[(0, LAST_SEQ)], erased=True))
 
 
 def close_unfinished(state: TurnState) -> bool:
     turn = state.document.turn
-    if turn is None or turn.paused:
+    if turn is None or (turn.paused and not any(map(state.deferred_for, state.unanswered()))):
         return False
-    state.close()
+    state.cancel()
     return True

@@ -8,9 +8,10 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from ..config import AgentConfig, Commit, PromptOptions
+from ..core.actors import actor_of
 from ..core.bridge import Work
 from ..core.protocols import Backend
-from ..errors import ApprovalNeeded, InputError
+from ..errors import ApprovalNeeded, InputError, ResultNeeded
 from ..events import Event
 from ..state.reply import Reply
 from .conversation import Conversation
@@ -58,7 +59,7 @@ class AskMixin:
         """Take a turn and return its `Reply`."""
         backend = backend_of(self)
         bridge = backend.blocking_bridge("talk")
-        return bridge.run(Conversation(backend, bridge).talk(prompt, options))
+        return bridge.run(Conversation(backend, bridge).talk(prompt, **options))
 
     @overload
     def ask(
@@ -69,10 +70,12 @@ class AskMixin:
     @overload
     def ask(self, prompt: str, *, schema: OutputSpec[T], **options: Unpack[PromptOptions]) -> T: ...
     def ask(self: Any, prompt: str, **options: Any) -> Any:
-        """Take a turn and return the answer. Raises `ApprovalNeeded` if the turn pauses."""
+        """Take a turn and return the answer. If it pauses: `ApprovalNeeded` or `ResultNeeded`."""
         backend = backend_of(self)
         bridge = backend.blocking_bridge("ask")
-        return _answer_of(backend, bridge.run(Conversation(backend, bridge).talk(prompt, options)))
+        return _answer_of(
+            backend, bridge.run(Conversation(backend, bridge).talk(prompt, **options))
+        )
 
     @overload
     async def atalk(
@@ -90,7 +93,7 @@ class AskMixin:
         """`talk`, to await."""
         backend = backend_of(self)
         bridge = backend.loop_bridge("atalk")
-        return await Conversation(backend, bridge).talk(prompt, options)
+        return await Conversation(backend, bridge).talk(prompt, **options)
 
     @overload
     async def aask(
@@ -108,13 +111,15 @@ class AskMixin:
         """`ask`, to await."""
         backend = backend_of(self)
         bridge = backend.loop_bridge("aask")
-        return _answer_of(backend, await Conversation(backend, bridge).talk(prompt, options))
+        return _answer_of(backend, await Conversation(backend, bridge).talk(prompt, **options))
 
 
 def _answer_of(backend: Backend, reply: Reply[T]) -> T:
     if reply.pending:
         backend.announce(reply.pending)
         raise ApprovalNeeded(reply.pending)
+    if reply.deferred:
+        raise ResultNeeded(reply.deferred)
     return reply.output
 
 
@@ -136,15 +141,58 @@ def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[Handle, P], T]
     return method
 
 
+def _async_stream(
+    operation: Operation[P, Any],
+) -> Callable[Concatenate[AsyncHandle, P], AsyncGenerator[Event, None]]:
+    async def method(
+        self: AsyncHandle, /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncGenerator[Event, None]:
+        bridge = self._agent_backend.loop_bridge(method.__name__)
+        work = operation(Conversation(self._agent_backend, bridge, events=True), *args, **kwargs)
+        async with aclosing(bridge.stream(work)) as events:
+            async for event in events:
+                yield event
+
+    _name_stream(method, operation)
+    return method
+
+
+def _stream(
+    operation: Operation[P, Any],
+) -> Callable[Concatenate[Handle, P], Generator[Event, None, None]]:
+    def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Generator[Event, None, None]:
+        bridge = self._agent_backend.blocking_bridge(method.__name__)
+        conversation = Conversation(self._agent_backend, bridge, events=True)
+        yield from bridge.iterate(operation(conversation, *args, **kwargs))
+
+    _name_stream(method, operation)
+    return method
+
+
+def _name_stream(method: Callable[..., Any], operation: Callable[..., Any]) -> None:
+    functools.update_wrapper(method, operation)
+    method.__name__ = method.__qualname__ = f"stream_{operation.__name__}".removesuffix("_talk")
+    method.__doc__ = (
+        f"``{operation.__name__}()`` as events. Leaving early stops the turn and frees the row."
+    )
+
+
 #: ``overview(handle)``, for the commands.
 overview = _blocking(Conversation.overview)
 
 
-class AsyncHandle:
-    """A conversation, for a row of an ``AsyncSession``."""
-
+class _Reaching:
     def __init__(self, backend: Backend) -> None:
         self._agent_backend = backend
+
+    @property
+    def actor(self) -> Any:
+        """Who asked for the turn that is calling this code. None outside one."""
+        return actor_of(self._agent_backend.row)
+
+
+class AsyncHandle(_Reaching):
+    """A conversation, for a row of an ``AsyncSession``."""
 
     messages = _awaitable(Conversation.messages)
     model_messages = _awaitable(Conversation.model_messages)
@@ -156,6 +204,13 @@ class AsyncHandle:
     pending = _awaitable(Conversation.pending)
     approve = _awaitable(Conversation.approve)
     deny = _awaitable(Conversation.deny)
+    deferred = _awaitable(Conversation.deferred)
+    resolve = _awaitable(Conversation.resolve)
+    outcome = _awaitable(Conversation.outcome)
+    regenerate = _awaitable(Conversation.regenerate)
+    edit = _awaitable(Conversation.edit)
+    annotate = _awaitable(Conversation.annotate)
+    redact = _awaitable(Conversation.redact)
     resume = _awaitable(Conversation.resume)
     cancel = _awaitable(Conversation.cancel)
     summary = _awaitable(Conversation.summary)
@@ -174,6 +229,14 @@ class AsyncHandle:
     recall = _awaitable(Conversation.recall)
     reindex = _awaitable(Conversation.reindex)
 
+    stream = _async_stream(Conversation.talk)
+    stream_approve = _async_stream(Conversation.approve)
+    stream_deny = _async_stream(Conversation.deny)
+    stream_resolve = _async_stream(Conversation.resolve)
+    stream_resume = _async_stream(Conversation.resume)
+    stream_regenerate = _async_stream(Conversation.regenerate)
+    stream_edit = _async_stream(Conversation.edit)
+
     async def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
         target = backend_of(onto)
@@ -183,23 +246,9 @@ class AsyncHandle:
         await Conversation(target, target.loop_bridge("fork")).adopt(source, commit, wait)
         return onto
 
-    async def stream(
-        self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
-    ) -> AsyncGenerator[Event, None]:
-        """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._agent_backend.loop_bridge("stream")
-        given = {**options, "schema": schema}
-        work = Conversation(self._agent_backend, bridge).talk(prompt, given, events=True)
-        async with aclosing(bridge.stream(work)) as events:
-            async for event in events:
-                yield event
 
-
-class Handle:
+class Handle(_Reaching):
     """A conversation: everything but ``talk`` and ``ask``."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._agent_backend = backend
 
     @property
     def aio(self) -> AsyncHandle:
@@ -216,6 +265,13 @@ class Handle:
     pending = _blocking(Conversation.pending)
     approve = _blocking(Conversation.approve)
     deny = _blocking(Conversation.deny)
+    deferred = _blocking(Conversation.deferred)
+    resolve = _blocking(Conversation.resolve)
+    outcome = _blocking(Conversation.outcome)
+    regenerate = _blocking(Conversation.regenerate)
+    edit = _blocking(Conversation.edit)
+    annotate = _blocking(Conversation.annotate)
+    redact = _blocking(Conversation.redact)
     resume = _blocking(Conversation.resume)
     cancel = _blocking(Conversation.cancel)
     summary = _blocking(Conversation.summary)
@@ -234,6 +290,14 @@ class Handle:
     recall = _blocking(Conversation.recall)
     reindex = _blocking(Conversation.reindex)
 
+    stream = _stream(Conversation.talk)
+    stream_approve = _stream(Conversation.approve)
+    stream_deny = _stream(Conversation.deny)
+    stream_resolve = _stream(Conversation.resolve)
+    stream_resume = _stream(Conversation.resume)
+    stream_regenerate = _stream(Conversation.regenerate)
+    stream_edit = _stream(Conversation.edit)
+
     def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
         target = backend_of(onto)
@@ -242,12 +306,3 @@ class Handle:
         bridge = target.blocking_bridge("fork")
         bridge.run(Conversation(target, bridge).adopt(source, commit, wait))
         return onto
-
-    def stream(
-        self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
-    ) -> Generator[Event, None, None]:
-        """A turn as events. Leaving early keeps the reply so far and frees the row."""
-        bridge = self._agent_backend.blocking_bridge("stream")
-        given = {**options, "schema": schema}
-        work = Conversation(self._agent_backend, bridge).talk(prompt, given, events=True)
-        yield from bridge.iterate(work)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from ..core.protocols import Repository
 from ..state.document import Document
+from ..state.encoding import now
 from ..state.message import Usage
 from ..state.query import Query
 
@@ -17,6 +18,7 @@ class Overview:
     usage: Usage
     last_active: datetime | None
     pending: int
+    deferred: int
     unfinished: bool
 
 
@@ -26,6 +28,7 @@ def overview_of(repository: Repository, document: Document) -> Overview:
         messages=repository.count(document, Query()),
         usage=document.usage,
         last_active=last[0].created_at if last else None,
-        pending=document.pending,
+        pending=len(document.pending(now())),
+        deferred=len(document.deferred),
         unfinished=document.unfinished,
     )

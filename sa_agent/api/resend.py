@@ -23,7 +23,7 @@ async def resend(lease: Lease) -> int:
     began = stamp()
 
     def next_page(document: Document) -> list[Record]:
-        query = Query(after=after, limit=_PAGE, oldest=True, with_files=False)
+        query = Query(after=after, limit=_PAGE, oldest=True, with_files=False, superseded=True)
         known = () if after else facts.live(repository, document).values()
         entries = repository.select(document, query)
         return records_of(outbox.conversation(), entries, map(remembered, known), 0)

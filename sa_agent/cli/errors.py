@@ -48,10 +48,11 @@ def explained(what: str, kind: type[AgentError] = ConfigError) -> Iterator[None]
 
 
 def described(error: BaseException) -> str:
+    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
     if isinstance(error, AgentError):
-        return _for_the_shell(error)
+        return _for_the_shell(error) + notes
     cause = error.orig if isinstance(error, StatementError) and error.orig else error
-    return f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    return f"{type(cause).__name__}: {cause}".removesuffix(": ") + notes
 
 
 def _for_the_shell(error: AgentError) -> str:

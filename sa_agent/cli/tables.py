@@ -102,3 +102,9 @@ def cell(value: Any) -> str:
     if isinstance(value, Decimal):
         return f"${value:,.4f}"
     return spell_out(dumps(value) if isinstance(value, dict | list) else str(value), also="\t\n")
+
+
+def without_blank(records: list[Record], *names: str) -> list[Record]:
+    """Less those of these columns that no record has a value in."""
+    blank = {name for name in names if all(record[name] is None for record in records)}
+    return [{name: v for name, v in record.items() if name not in blank} for record in records]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..approval import Approval
+from ..approval import Approval, Deferred
 from ..formats.controls import spell_out
 from ..state.entry import EVERY_MODEL
 from ..state.message import Message, ToolCall
@@ -21,6 +21,8 @@ def show(messages: Iterable[Message]) -> None:
         terminal.heading(f"#{message.seq} {cell(message.created_at)} {', '.join(about)}")
         if message.text:
             say(message.text)
+        for attachment in message.attachments:
+            terminal.say(f"  attached {cell(attachment.name or attachment.media_type)}")
         for call in message.tool_calls:
             terminal.say(calling(call))
         terminal.say()
@@ -41,15 +43,20 @@ def calling(call: ToolCall) -> str:
     return f"  calls {cell(call.name)} {cell(call.args)}"
 
 
-def waiting(approval: Approval) -> str:
-    return f"Waiting for approval {cell(approval.id)}: {cell(approval.name)} {cell(approval.args)}"
+def say_waiting(*calls: Approval | Deferred) -> None:
+    for call in calls:
+        what = f"{'approval' if isinstance(call, Approval) else 'result'} {cell(call.id)}"
+        asker = "" if call.actor is None else f", asked by {cell(call.actor)}"
+        terminal.say(f"Waiting for {what}: {cell(call.name)} {cell(call.args)}{asker}")
 
 
 def _decision(message: Message) -> str | None:
     approval = message.metadata.get("approval")
     if not isinstance(approval, dict) or "status" not in approval:
         return None
-    return f"{approval['status']} by {approval['by']}" if approval.get("by") else approval["status"]
+    by = f" by {approval['by']}" if approval.get("by") else ""
+    edited = f" with {cell(approval.get('args'))}" if "asked_args" in approval else ""
+    return f"{approval['status']}{by}{edited}"
 
 
 def _marks(message: Message) -> list[str]:
@@ -57,7 +64,9 @@ def _marks(message: Message) -> list[str]:
         f"{extent} withheld from {'every model' if model == EVERY_MODEL else model}"
         for model, extent in message.withheld.items()
     ]
-    return [*withheld, "truncated"] if message.truncated else withheld
+    asker = [] if message.actor is None else [f"asked by {cell(message.actor)}"]
+    flags = [flag for flag in ("truncated", "superseded", "redacted") if getattr(message, flag)]
+    return [*asker, *withheld, *flags]
 
 
 class Streamed:

@@ -26,7 +26,7 @@ def decider(arguments: argparse.Namespace) -> str | None:
 
 
 def record(row: Row, reply: Reply[Any]) -> dict[str, Any]:
-    fields = ("text", "tool_calls", "pending", "usage")
+    fields = ("text", "tool_calls", "pending", "deferred", "usage", "seq")
     return {"key": row.key.plain, **{name: getattr(reply, name) for name in fields}}
 
 
@@ -37,5 +37,4 @@ def report(row: Row, reply: Reply[Any], outcome: str, *, as_json: bool = False) 
     terminal.heading(f"{outcome} {row.label}")
     if reply.text:
         transcript.say(reply.text)
-    for approval in reply.pending:
-        terminal.say(transcript.waiting(approval))
+    transcript.say_waiting(*reply.pending, *reply.deferred)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from ..formats import open_column
@@ -15,7 +15,7 @@ from ..state.query import Query
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
 from .outbox import Outbox
-from .protocols import Address, Change, TryAgain, reentered, turn_state
+from .protocols import Address, Change, Hook, TryAgain, reentered, turn_state
 from .time_limit import TimeLimit
 
 T = TypeVar("T")
@@ -79,9 +79,16 @@ class DocumentRepository(ABC):
             self._finish()
         return state, result
 
-    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
+    def consult(self, function: Callable[[], T]) -> T:
+        return function()
+
+    def save(
+        self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
+    ) -> T:
         try:
             result = change(state)
+            if first:  # only now, since nothing here could undo it if the change failed
+                first(None)
             self._write(state.document, hold=hold)
         finally:
             self._finish()
@@ -110,6 +117,9 @@ class DocumentRepository(ABC):
 
     @abstractmethod
     def request_cancel(self, wait: float) -> bool: ...
+
+    def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
+        return False
 
     def log(self, item: LogItem) -> None:
         self._send(Changes(log=[item]), self.load(lambda document: document.last_turn))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import itertools
 import logging
 import threading
@@ -14,9 +15,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..config import AgentConfig, Commit
-from ..errors import Busy, Cancelled, mentioned, mentioning
+from ..errors import Busy, Cancelled, ConfigError, mentioned, mentioning
 from ..state.document import Document
+from ..state.message import Usage
 from ..state.turn_state import TurnState
+from .actors import Acting, actor_of
 from .backoff import backoff
 from .bridge import Bridge, Work, stop, uninterrupted
 from .protocols import Backend, Change, TryAgain, Unreachable
@@ -101,10 +104,38 @@ class Lease:
 
         return await self.with_retries(claim, claiming=True)
 
-    async def save(self, change: Change[T], *, hold: bool = True) -> T:
-        """Save one step. The state changes only if the step lasts."""
-        save = partial(self.repository.save, change=change, hold=hold)
+    async def consult(self, function: Callable[[], T]) -> T:
+        """Call a function of the app's on fresh data."""
+        return await self.with_retries(partial(self.repository.consult, function))
+
+    def settled(self, value: Any, name: str) -> Any:
+        """What a function of the app's gave inside a call, awaited if it must be."""
+        if not inspect.iscoroutine(value):
+            return value
+        if self.bridge.wait_for is None:
+            value.close()
+            raise ConfigError(f"{name} of {self.spec.name} is async, which needs an AsyncSession.")
+        return self.bridge.wait_for(value)
+
+    async def save(self, change: Change[T], *, hold: bool = True, locked: bool = False) -> T:
+        """Save one step, and charge for its responses. The state changes only if the step lasts.
+
+        With ``locked``, no ``cancel()`` can come between the change and its save.
+        """
+
+        def save(draft: TurnState) -> T:
+            paid = draft.document.changes.paid if self.spec.config.on_usage else []
+            first = partial(self._charge, paid) if paid or locked else None
+            return self.repository.save(draft, change, hold=hold, first=first)
+
         return await self.with_retries(partial(self._step, save))
+
+    def _charge(self, paid: list[Usage], stand_in: Any) -> None:
+        row = self.row if stand_in is None else stand_in
+        with Acting(row, actor_of(self.row)):
+            for usage in paid:
+                assert self.spec.config.on_usage is not None
+                self.settled(self.spec.config.on_usage(row, usage), "on_usage")
 
     async def run_tool(self, change: Change[T], limit: TimeLimit | None) -> T | Exception:
         """The same for a step that runs a ``@tool`` method, whose error is returned."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -43,6 +44,16 @@ class ConversationId:
     owner: str | None = None
 
 
+@dataclass(frozen=True)
+class Redaction:
+    conversation: ConversationId
+    seq: int
+    #: Whether a summary or the decision of an approval may quote the message.
+    is_quoted: bool
+    #: Whether to leave a mark, as an erasure does.
+    mark: bool
+
+
 @runtime_checkable
 class StateStore(Protocol):
     def load(self, agent: str, conversation: str) -> str | None: ...
@@ -63,6 +74,9 @@ class RecordSink(Protocol):
     ) -> Outcomes:
         """Call it after the commit. The ``mark`` turns away records with earlier stamps."""
 
+    def redact(self, redaction: Redaction, records: Sequence[Record]) -> Outcomes:
+        """Call it after the commit. ``records`` take the place of the message's."""
+
     def state_store(self, agent: str) -> StateStore | None:
         """Where a named ``Agent`` can live."""
 
@@ -74,7 +88,7 @@ class Outbox:
     sink: RecordSink
     #: Asked inside a transaction, since a row's owner is read from the database.
     conversation: Callable[[], ConversationId]
-    #: None until an erasure has been sent.
+    #: None until an erasure or a redaction has been sent.
     erasure: Outcomes | None = None
     #: Set by a repository that can tell from any thread, so that its erasures need no marks.
     erasure_check: Callable[[], WasErased] | None = None
@@ -85,10 +99,16 @@ class Outbox:
         if changes.erased:
             return partial(self._erase, conversation)
         records = records_of(conversation, changes.written, changes.log, turn)
+        if changes.redacted:
+            redaction = Redaction(conversation, *changes.redacted, self.erasure_check is None)
+            return partial(self._redact, redaction, records)
         return partial(self.send, records, stamp())
 
     def send(self, records: Sequence[Record], at: int) -> Outcomes:
         return self.sink.write(records, at, self.erasure_check() if self.erasure_check else None)
+
+    def _redact(self, redaction: Redaction, records: Sequence[Record]) -> None:
+        self.erasure = self.sink.redact(redaction, records)
 
     def _erase(self, conversation: ConversationId) -> None:
         self.erasure = self.sink.erase(
@@ -128,15 +148,23 @@ def _of_entry(make: Any, entry: Entry) -> Iterator[Record]:
     place = {"seq": entry.seq, "turn": entry.turn, "created_at": entry.created_at}
     if entry.seq == 1:
         yield make(id="conversation", kind="conversation", created_at=entry.created_at)
-    message = entry.message()
-    said = {name: getattr(message, name) for name in ("role", "name", "text", "metadata", "model")}
+    gone = {"superseded": True} if entry.superseded else {}
+    said = {name: getattr(entry, name) for name in ("role", "name", "text", "model")}
+    said["metadata"] = copy.deepcopy(entry.metadata) | gone
     calls = entry.function_calls
     yield make(
         id=f"message-{id}", kind="message", usage=entry.usage, tool_calls=calls, **said, **place
     )
     for at, call in enumerate(calls):
         called = {"name": call.name, "text": dumps(call.args), "tool_calls": [call]}
-        yield make(id=f"tool_call-{id}-{at}", kind="tool_call", role="assistant", **called, **place)
+        yield make(
+            id=f"tool_call-{id}-{at}",
+            kind="tool_call",
+            role="assistant",
+            metadata=gone,
+            **called,
+            **place,
+        )
 
 
 def problems(outcomes: Outcomes) -> dict[str, str]:

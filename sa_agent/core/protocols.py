@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ..approval import Approval
 from ..config import Commit
-from ..errors import AgentError, Busy, ConfigError
+from ..errors import AgentError, Busy, ConfigError, InputError
 from ..state.document import Document
 from ..state.entry import Entry
 from ..state.query import Query
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 #: The one callback that goes down to a repository. It runs inside the transaction that saves it.
 Change: TypeAlias = Callable[[TurnState], T]
+#: Its argument is None, or the row in another session if the caller has gone with its own.
+Hook: TypeAlias = Callable[[Any], object]
 
 
 class TryAgain(AgentError):
@@ -98,8 +101,16 @@ class Repository(Protocol):
         whose tools the caller is inside of.
         """
 
-    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
-        """Save ``change``, and keep or give up the lease. ``LeaseLost`` if a rival took over."""
+    def consult(self, function: Callable[[], T]) -> T:
+        """Call the app's code, which only reads, on the row as it is now."""
+
+    def save(
+        self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
+    ) -> T:
+        """Save ``change``, and keep or give up the lease. ``LeaseLost`` if a rival took over.
+
+        ``first`` runs as a tool does: on fresh data, with the row locked, and in this transaction.
+        """
 
     def run_tool(
         self, state: TurnState, change: Change[T], limit: TimeLimit | None
@@ -112,6 +123,9 @@ class Repository(Protocol):
 
     def request_cancel(self, wait: float) -> bool:
         """Ask the holder to stop, waiting up to ``wait`` for its step. False if there is none."""
+
+    def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
+        """Merge into a message's metadata, without the lease. False if that takes the lease."""
 
     def log(self, item: LogItem) -> None:
         """Tell the further stores of something that changes nothing here."""
@@ -140,10 +154,18 @@ class Backend(Protocol):
 
 def turn_state(repository: Repository, document: Document) -> TurnState:
     """A claimed document, with the entries of its open turn."""
-    if (turn := document.turn) is None:
-        return TurnState(document, [])
-    query = Query(turn=turn.seq, after=turn.seq - 1)
-    return TurnState(document, repository.select(document, query))
+    return TurnState.of(document, partial(repository.select, document))
+
+
+def entry_at(repository: Repository, document: Document, seq: int) -> Entry:
+    query = Query(after=seq - 1, before=seq + 1, superseded=True)
+    if not (found := repository.select(document, query)):
+        raise no_such_message(repository.label, seq)
+    return found[0]
+
+
+def no_such_message(label: str, seq: int) -> InputError:
+    return InputError(f"{label} has no message {seq}.")
 
 
 def reentered(label: str) -> Reentered:

@@ -11,7 +11,7 @@ from ..tools import tool_methods
 from .outbox import RecordSink
 
 _HOOKS = ("set_provider", "set_context", "set_tracer")
-_PER_ROW = ("model", "instructions", "settings", "tools", "toolsets", "tracer")
+_PER_ROW = ("model", "instructions", "settings", "tools", "toolsets", "tracer", "budget")
 
 
 class Spec:

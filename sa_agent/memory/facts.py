@@ -11,7 +11,7 @@ from ..core.protocols import Repository
 from ..core.spec import Spec
 from ..errors import ConfigError, InputError
 from ..state.document import Document
-from ..state.encoding import checked_json, checked_text, now
+from ..state.encoding import checked_json, checked_metadata, checked_text, now
 from ..state.fact import Fact, is_live
 from ..state.query import Moment, moment
 from ..state.turn_state import TurnState
@@ -32,13 +32,6 @@ def new_fact(key: str, value: Any, metadata: dict[str, Any] | None, expires: Mom
 
 def checked_key(key: object) -> str:
     return checked_text(key, "A fact's key")
-
-
-def checked_metadata(metadata: object) -> dict[str, Any]:
-    if not isinstance(metadata, dict | None):
-        raise InputError(f"metadata must be a dict, not {type(metadata).__name__}.")
-    checked: dict[str, Any] = checked_json(metadata or {}, "metadata")
-    return checked
 
 
 def require(spec: Spec) -> None:

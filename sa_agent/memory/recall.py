@@ -12,13 +12,12 @@ from ..core.lease import Lease, log
 from ..core.protocols import Repository
 from ..core.spec import Spec
 from ..errors import ConfigError, InputError
-from ..state.encoding import checked_text, clean_text
+from ..state.encoding import checked_metadata, checked_text, clean_text
 from ..state.fact import Note
 from ..state.query import Moment, count, moment
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
 from . import embedders
-from .facts import checked_metadata
 from .protocols import Index, index_of
 from .search import MESSAGE, SUMMARY, Hit, Search
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ..state.document import Document
+from ..state.fact import Note
 from ..state.message import Message
 
 MESSAGE, SUMMARY = "message", "summary"
@@ -44,3 +46,10 @@ class Search:
     #: Leaves out what the model has before it: this row's summary, and its messages from here on.
     shown_from: int | None = None
     vector: Vector | None = None
+
+
+def forget_summary(document: Document) -> None:
+    """Drop it, and with it the passage that a search would find."""
+    if summary := document.summary:
+        document.summary = None
+        document.changes.notes.append(Note("", SUMMARY, seq=summary.last_seq))

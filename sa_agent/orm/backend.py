@@ -57,7 +57,7 @@ class RowBackend:
         if in_greenlet():  # a sync tool method, or AsyncSession.run_sync
             return _GreenletBridge(session.info.setdefault(_LOCK, asyncio.Lock()))
         twin = f"a{method}" if method in ("talk", "ask") else f"{self._accessor}.aio.{method}"
-        use = "async for event in" if method == "stream" else "await"
+        use = "async for event in" if method.startswith("stream") else "await"
         raise ConfigError(
             f"{self._binding.label(self._state)} is in an AsyncSession. "
             f"Use `{use} row.{twin}(...)`."

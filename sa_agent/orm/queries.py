@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -19,9 +20,11 @@ from sqlalchemy import (
     Numeric,
     Select,
     and_,
+    bindparam,
     cast,
     delete,
     func,
+    or_,
     select,
     tuple_,
     type_coerce,
@@ -37,6 +40,8 @@ from ..sql.compat import await_only
 from ..sql.expressions import StartOfDay, StartOfHour, has_document, number_in, same
 from ..sql.history import HistoryTable
 from ..sql.types import python_type_of
+from ..state.document import milliseconds
+from ..state.encoding import now
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
@@ -72,7 +77,14 @@ class ModelQueries:
     @property
     def awaiting_approval(self) -> ColumnElement[bool]:
         """True of rows with a call that waits for a decision."""
-        return self._number("pending") > 0
+        until = self._number("pending_until")
+        at = bindparam(None, callable_=lambda: milliseconds(now()), type_=BigInteger)
+        return and_(self._number("pending") > 0, or_(until == 0, until > at))
+
+    @property
+    def awaiting_result(self) -> ColumnElement[bool]:
+        """True of rows with a deferred call that waits for ``resolve()``."""
+        return self._number("results") > 0
 
     @property
     def unfinished(self) -> ColumnElement[bool]:
@@ -135,7 +147,7 @@ class ModelQueries:
         self, by: str | Sequence[str] = (), *, owner: Any = _ANY, **filters: Unpack[Filters]
     ) -> Select[Any]:
         """Selects totals, grouped ``by`` any of agent, owner, model, hour and day (in UTC)."""
-        c, query = self._history.table.c, Query.of(**filters)
+        c, query = self._history.table.c, replace(Query.of(**filters), superseded=True)
         groups = [
             column for name in ([by] if isinstance(by, str) else by) for column in self._group(name)
         ]

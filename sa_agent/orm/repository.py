@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from ..config import Commit
 from ..core.outbox import ConversationId, Outbox
-from ..core.protocols import Address, Change, TryAgain, reentered, turn_state
+from ..core.protocols import Address, Change, Hook, TryAgain, no_such_message, reentered, turn_state
 from ..core.time_limit import TimeLimit
 from ..errors import Busy, ConfigError, LeaseLost, StateError
 from ..formats import open_column
@@ -122,8 +122,19 @@ class RowRepository:
                 self._write(state.document, hold=hold)
         return state, result
 
-    def save(self, state: TurnState, change: Change[T], *, hold: bool) -> T:
+    def consult(self, function: Callable[[], T]) -> T:
+        with self._transactions.run():
+            self._transactions.forget_snapshot()
+            self._transactions.refresh(everything=True)
+            return function()
+
+    def save(
+        self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
+    ) -> T:
         with self._transaction():
+            if first:
+                self._move_lease(hold=True)
+                tool_step.run_hook(self._transactions, self._binding, self._row, first)
             result = change(state)
             self._write(state.document, hold=hold)
         return result
@@ -169,6 +180,23 @@ class RowRepository:
                 turn = open_turn_in(connection.execute(statements.claimed, key).one())
                 transactions.trace = Trace(statements.claimed, key, partial(is_cancelled_in, turn))
         return transactions.wrote
+
+    def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
+        if (history := self._schema.history) is None:
+            return False
+        with (transactions := self._transactions).run():
+            transactions.forget_snapshot()
+            document = self._read()
+            if document.messages or not document.in_table:
+                return False
+            if entry := history.annotate(
+                transactions.connection(), transactions.key, seq, metadata
+            ):
+                transactions.wrote = True
+                self._send(Changes(written=[entry]), entry.turn)
+        if entry is None:
+            raise no_such_message(self.label, seq)
+        return True
 
     def log(self, item: LogItem) -> None:
         with self._transactions.run():
@@ -311,6 +339,8 @@ class RowRepository:
         if transactions.joined:
             transactions.session.flush()
         connection, key = transactions.connection(), transactions.key
+        if history:
+            history.keep_annotations(connection, key, document)
         changes, entries = document.take_changes(), document.messages
         # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]

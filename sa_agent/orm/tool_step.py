@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
-from sqlalchemy import event
+from sqlalchemy import event, inspect
 from sqlalchemy.orm import Session
 
-from ..core.protocols import TryAgain
+from ..core.protocols import Hook, TryAgain
 from ..core.time_limit import TimeLimit
 from ..errors import ConfigError
+from . import hidden_rows
+from .binding import Binding
 from .transactions import IN_TOOL, Transactions
 
 T = TypeVar("T")
@@ -20,9 +23,11 @@ T = TypeVar("T")
 GRACE = 0.25
 
 
-def run_tool(transactions: Transactions, row: Any, tool: Callable[[], T]) -> T | Exception:
+def run_tool(
+    transactions: Transactions, row: Any, tool: Callable[[], T], what: str = "A tool"
+) -> T | Exception:
     """In a savepoint, on fresh data. If it raises, its writes are undone."""
-    session, label = transactions.session, transactions.label
+    session, label = transactions.session, f"{what} of {transactions.label}"
     loaded = transactions.refresh(everything=True)
     savepoint = session.begin_nested()
     root = session.get_transaction()
@@ -34,7 +39,7 @@ def run_tool(transactions: Transactions, row: Any, tool: Callable[[], T]) -> T |
                 raise _not_the_tools(label, "rollback")
             if row not in session:
                 raise ConfigError(
-                    f"A tool of {label} removed its own row, where its result must be saved. "
+                    f"{label} removed its own row, where its result must be saved. "
                     "Have it mark the row, and delete that after the turn."
                 )
         savepoint.commit()
@@ -53,6 +58,17 @@ def run_tool(transactions: Transactions, row: Any, tool: Callable[[], T]) -> T |
         return error
     loaded.restore()  # what the flush expired, such as a server's default
     return result
+
+
+def run_hook(transactions: Transactions, binding: Binding, row: Any, hook: Hook) -> None:
+    session, stand_in = transactions.session, None
+    with ExitStack() as stack:
+        if row not in session:
+            identity = inspect(row).identity
+            row = stand_in = stack.enter_context(hidden_rows.reached(session, binding, identity))
+        error = run_tool(transactions, row, partial(hook, stand_in), "on_usage")
+    if isinstance(error, Exception):
+        raise error
 
 
 def within(limit: TimeLimit, transactions: Transactions, tool: Callable[[], T]) -> T:
@@ -97,6 +113,6 @@ def _guarded(session: Session, label: str) -> Iterator[None]:
 
 def _not_the_tools(label: str, method: str) -> ConfigError:
     return ConfigError(
-        f"A tool of {label} called session.{method}(). Remove that: the tool's writes are "
-        "committed with its result, and rolled back if it raises."
+        f"{label} called session.{method}(). Remove that: its writes are committed with the "
+        "step, and rolled back if it raises."
     )

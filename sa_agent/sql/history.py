@@ -25,6 +25,7 @@ from sqlalchemy import (
     func,
     insert,
     select,
+    update,
 )
 from sqlalchemy.orm import Mapper, deferred
 
@@ -94,7 +95,8 @@ class HistoryTable:
         wanted: tuple[tuple[Any, Any], ...] = (
             (query.after or None, c.seq.__gt__),
             (query.before, c.seq.__lt__),
-            (query.turn, c.turn.__eq__),
+            (query.turn, (func.abs(c.turn) if query.superseded else c.turn).__eq__),
+            (None if query.superseded else 0, c.turn.__ge__),
             (query.key, c.turn_key.__eq__),
             (query.since, c.created_at.__ge__),
             (query.until, c.created_at.__lt__),
@@ -155,6 +157,37 @@ class HistoryTable:
         )
         connection.execute(doomed, key)
 
+    def annotate(
+        self, connection: Connection, key: Key, seq: int, metadata: Mapping[str, Any]
+    ) -> Entry | None:
+        """None if there is no such message."""
+        c = self.table.c
+        change = update(self.table).where(self._mine, c.seq == seq)
+        # Writing locks it on every database. A first try misses one that a turn is writing anew.
+        if not any(connection.execute(change.values(role=c.role), key).rowcount for _ in range(2)):
+            return None
+        query = Query(after=seq - 1, before=seq + 1, with_files=False, superseded=True)
+        row = connection.execute(self.statement(query).with_for_update(), key).mappings().one()
+        entry = to_entry(row).annotated(metadata)
+        connection.execute(change.values(metadata=pack(entry.metadata, ordered=False)), key)
+        return entry
+
+    def keep_annotations(self, connection: Connection, key: Key, document: Document) -> None:
+        """For entries that are about to be written again, as they were read some time ago."""
+        if not (rewritten := set(document.changes.rewritten)):
+            return
+        c = self.table.c
+        among = c.seq.between(min(rewritten), max(rewritten))
+        query = select(c.seq, c["metadata"]).where(self._mine, among)
+        rows = connection.execute(query.with_for_update(), key)
+        stored = {
+            seq: (unpack(metadata) or {}) | document.changes.annotated.get(seq, {})
+            for seq, metadata in rows
+            if seq in rewritten
+        }
+        for entries in (document.messages, document.changes.written):
+            entries[:] = [e.annotated(stored[e.seq]) if e.seq in stored else e for e in entries]
+
     def to_row(self, key: Key, entry: Entry, calls: Sequence[ToolCall] = ()) -> dict[str, Any]:
         calls, usage = calls or entry.function_calls, entry.usage
         texts = {name: getattr(entry, name) for name in _TEXTS}
@@ -165,7 +198,7 @@ class HistoryTable:
             **{name: text and _storable(text) for name, text in texts.items()},
             **{name: getattr(usage, name, None) for name in (*COUNTS, "cost")},
             "seq": entry.seq,
-            "turn": entry.turn,
+            "turn": entry.stored_turn,
             "created_at": entry.created_at,
             "role": entry.role,
             "tool_names": _storable(",".join(call.name for call in calls)) or None,
@@ -196,7 +229,8 @@ def to_entry(row: Mapping[Any, Any]) -> Entry:
     return Entry(
         role=row["role"],
         seq=row["seq"],
-        turn=row["turn"],
+        turn=abs(row["turn"]),
+        superseded=row["turn"] < 0,
         created_at=row["created_at"],
         usage=usage,
         metadata=unpack(row["metadata"]) or {},

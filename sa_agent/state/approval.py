@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from ..approval import Approval
-from .encoding import digest, expect, pack, read_time, unpack, without_empty
+from .encoding import digest, dumps, expect, pack, read_time, unpack, without_empty
 from .message import ToolCall
+
+#: The arguments that tell one approval from another, each with its default. None means all.
+UniqueBy: TypeAlias = dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    status: Literal["approved", "denied"]
+    status: Literal["approved", "denied", "expired"]
     at: datetime
     by: str | None = None
     reason: str | None = None
+    #: Those that take the place of the model's.
+    args: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,59 +29,132 @@ class StoredApproval:
     """An approval as it is stored."""
 
     approval: Approval
-    #: The turn that last asked, that turn's key, and the id that the provider gave the call.
+    #: The turn that last asked, and that turn's key.
     turn: int
     key: str | None
-    call_id: str
+    #: The response that first asked. 0 if that is not known.
+    seq: int = 0
+    unique_by: UniqueBy = None
     decision: Decision | None = None
 
     @property
+    def id(self) -> str:
+        return self.approval.id
+
+    @property
     def call(self) -> ToolCall:
-        return ToolCall(self.call_id, self.approval.name, self.approval.args)
+        """As it was asked."""
+        return ToolCall(self.approval.call_id, self.approval.name, self.approval.args)
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """Those that it runs with."""
+        return {**self.approval.args, **((self.decision and self.decision.args) or {})}
+
+    @property
+    def is_edited(self) -> bool:
+        return digest(self.args) != digest(self.approval.args)
+
+    @property
+    def is_approved(self) -> bool:
+        return self.decision is not None and self.decision.status == "approved"
 
     @property
     def is_denied(self) -> bool:
         return self.decision is not None and self.decision.status == "denied"
 
+    def is_expired(self, at: datetime) -> bool:
+        expires_at = self.approval.expires_at
+        return self.decision is None and expires_at is not None and expires_at <= at
+
+    def is_pending(self, at: datetime) -> bool:
+        return self.decision is None and not self.is_expired(at)
+
+    def expired(self) -> StoredApproval:
+        assert self.approval.expires_at is not None
+        return replace(self, decision=Decision("expired", self.approval.expires_at))
+
     def covers(self, call: ToolCall) -> bool:
-        return same_call(self.call, call)
+        return same_call(self.call, call, self.unique_by)
+
+    @property
+    def needs_format_2(self) -> bool:
+        """A reader of format 1 would run it for nobody, too late, twice, or as it was asked."""
+        approval = self.approval
+        has_rules = approval.expires_at is not None or self.unique_by is not None
+        return has_rules or approval.actor is not None or self.is_edited
 
     def record(self) -> dict[str, Any]:
         """What the message with the outcome keeps of this approval."""
-        decision = self.decision
+        approval, decision = self.approval, self.decision
+        optional = {
+            "asked_args": approval.args if self.is_edited else None,
+            "actor": approval.actor,
+            "expires_at": approval.expires_at and approval.expires_at.isoformat(),
+        }
         return {
-            "id": self.approval.id,
-            "name": self.approval.name,
-            "args": self.approval.args,
-            "requested_at": self.approval.requested_at.isoformat(),
+            "id": approval.id,
+            "name": approval.name,
+            "args": self.args,
+            "requested_at": approval.requested_at.isoformat(),
             "status": decision.status if decision else "pending",
             "by": decision and decision.by,
             "decided_at": decision and decision.at.isoformat(),
             "reason": decision and decision.reason,
+            **{name: value for name, value in optional.items() if value is not None},
         }
 
     def dump(self) -> dict[str, Any]:
-        fields = {**self.record(), "turn": self.turn, "key": self.key, "call_id": self.call_id}
-        return without_empty({name: pack(value) for name, value in fields.items()})
+        place = {"turn": self.turn, "key": self.key, "seq": self.seq}
+        fields = {**self.record(), **without_empty(place), "call_id": self.approval.call_id}
+        fields["unique_by"] = self.unique_by
+        return {name: pack(value) for name, value in fields.items() if value is not None}
 
     @classmethod
     def load(cls, packed: dict[str, Any]) -> StoredApproval:
         stored = {name: unpack(value) for name, value in packed.items()}
+        args = expect(stored.get("args", {}), dict, "args")
         approval = Approval(
             expect(stored["id"], str, "id"),
             expect(stored["name"], str, "name"),
-            expect(stored.get("args", {}), dict, "args"),
+            expect(stored.get("asked_args", args), dict, "asked_args"),
             read_time(stored["requested_at"]),
+            stored["call_id"],
+            stored.get("actor"),
+            read_time(stored["expires_at"]) if "expires_at" in stored else None,
         )
         decision = None
         if stored["status"] in ("approved", "denied"):
             at = read_time(stored["decided_at"])
-            decision = Decision(stored["status"], at, stored.get("by"), stored.get("reason"))
+            edited = args if "asked_args" in stored else None
+            decision = Decision(
+                stored["status"], at, stored.get("by"), stored.get("reason"), edited
+            )
         elif stored["status"] != "pending":
             raise ValueError(f"{stored['status']!r} is not the status of an approval")
-        turn = expect(stored["turn"], int, "turn")
-        return cls(approval, turn, stored.get("key"), stored["call_id"], decision)
+        return cls(
+            approval,
+            expect(stored["turn"], int, "turn"),
+            stored.get("key"),
+            expect(stored.get("seq", 0), int, "seq"),
+            expect(stored.get("unique_by"), dict | None, "unique_by"),
+            decision,
+        )
 
 
-def same_call(one: ToolCall, other: ToolCall) -> bool:
-    return digest(one.name, one.args) == digest(other.name, other.args)
+def same_call(one: ToolCall, other: ToolCall, unique_by: UniqueBy = None) -> bool:
+    return _identity(one, unique_by) == _identity(other, unique_by)
+
+
+def _identity(call: ToolCall, unique_by: UniqueBy) -> str:
+    if unique_by is None:
+        return digest(call.name, call.args)
+    values = {name: call.args.get(name, default) for name, default in unique_by.items()}
+    return digest(call.name, {name: _loosely(value) for name, value in values.items()})
+
+
+def _loosely(value: Any) -> Any:
+    """A model writes order 7 as 7, 7.0 or "7", and the tool gets the same from each."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return dumps(value) if isinstance(value, int | float) else value

@@ -4,41 +4,27 @@ from __future__ import annotations
 
 import bisect
 import json
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
+from ..approval import Approval
 from ..errors import InputError, StateError
 from .approval import StoredApproval
+from .deferred import StoredDeferred
 from .encoding import MAX_DOCUMENT, dumps, expect, pack, read_time, unpack, without_empty
 from .entry import Entry
 from .fact import Fact, Note, dump_fact, load_fact
 from .message import Summary, Usage, dump_usage, load_usage, load_withheld
+from .open_turn import OpenTurn
 from .receipts import Receipts
 from .record import Kind, LogItem
 
-FORMAT = 1
-
-
-@dataclass(frozen=True, slots=True)
-class OpenTurn:
-    """A turn that has begun and has no answer yet."""
-
-    seq: int
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    #: Digests of the prompt and of the caller's ``key=``, to know the same call again.
-    prompt: str | None = None
-    key: str | None = None
-    #: The approval whose late outcome this turn has yet to bring, in place of a prompt.
-    approval: str | None = None
-    #: Calls of the latest response that began to run.
-    started: tuple[str, ...] = ()
-    paused: bool = False
-    #: The provider refused the latest request. For a release that reads no ``suspect`` mark.
-    refused: bool = False
+#: The newest format. A document is written in the oldest whose readers can do no harm with it.
+FORMAT = 2
 
 
 @dataclass(slots=True)
@@ -47,12 +33,20 @@ class Changes:
 
     #: For the history table: the ranges of ``seq`` that were removed.
     dropped: list[tuple[int, int]] = field(default_factory=list)
+    #: And the entries among them that are written again, which ``annotate()`` may have changed.
+    rewritten: list[int] = field(default_factory=list)
+    #: By ``seq``, the metadata that this very change has given them.
+    annotated: dict[int, dict[str, Any]] = field(default_factory=dict)
+    #: For ``on_usage``: each response that was paid for.
+    paid: list[Usage] = field(default_factory=list)
     #: For the recall index.
     notes: list[Note] = field(default_factory=list)
     #: For the further stores.
     written: list[Entry] = field(default_factory=list)
     log: list[LogItem] = field(default_factory=list)
     erased: bool = False
+    #: The ``seq`` of the message that was redacted, and whether any summary may have quoted it.
+    redacted: tuple[int, bool] | None = None
     #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
 
@@ -60,6 +54,9 @@ class Changes:
         return replace(
             self,
             dropped=list(self.dropped),
+            rewritten=list(self.rewritten),
+            annotated=dict(self.annotated),
+            paid=list(self.paid),
             notes=list(self.notes),
             written=list(self.written),
             log=list(self.log),
@@ -75,11 +72,14 @@ class Document:
     last_turn: int = 0
     turn: OpenTurn | None = None
     approvals: list[StoredApproval] = field(default_factory=list)
+    deferred: list[StoredDeferred] = field(default_factory=list)
     summary: Summary | None = None
     #: The row's own facts. Those of an owner are in a table.
     facts: dict[str, Fact] = field(default_factory=dict)
     #: Whether a history table holds messages of this conversation.
     in_table: bool = False
+    #: Whether any of the messages may be superseded.
+    has_superseded: bool = False
     #: The messages held here. With a history table, only those not moved there yet.
     messages: list[Entry] = field(default_factory=list)
     changes: Changes = field(default_factory=Changes)
@@ -90,6 +90,7 @@ class Document:
         return replace(
             self,
             approvals=list(self.approvals),
+            deferred=list(self.deferred),
             facts=dict(self.facts),
             messages=list(self.messages),
             changes=self.changes.copy(),
@@ -109,6 +110,11 @@ class Document:
         self.changes.written.append(entry)
         return entry
 
+    def follow_up(self, entry: Entry) -> Entry:
+        """Add to the last turn, unless that is gone or a summary has closed it."""
+        covered = self.summary.last_seq if self.summary else 0
+        return self.append(entry, self.last_turn if self.last_turn > covered else None)
+
     def rewrite(self, entry: Entry) -> None:
         """Put an entry in the place of the one with its ``seq``."""
         self.changes.written.append(entry)
@@ -116,7 +122,10 @@ class Document:
         if at < len(self.messages) and self.messages[at].seq == entry.seq:
             self.messages[at] = entry
         else:
-            self.changes.dropped.append((entry.seq, entry.seq))
+            dropped = self.changes.dropped
+            first = dropped.pop()[0] if dropped and dropped[-1][1] == entry.seq - 1 else entry.seq
+            dropped.append((first, entry.seq))
+            self.changes.rewritten.append(entry.seq)
             self.messages.insert(at, entry)
 
     def log(self, kind: Kind, name: str, text: str = "", **metadata: Any) -> None:
@@ -126,9 +135,17 @@ class Document:
         self.messages = [entry for entry in self.messages if not first <= entry.seq <= last]
         self.changes.dropped.append((first, last))
 
+    def pay(self, usage: Usage) -> None:
+        self.usage += usage
+        self.changes.paid.append(usage)
+
+    def pending(self, at: datetime) -> list[Approval]:
+        return [request.approval for request in self.approvals if request.is_pending(at)]
+
     @property
-    def pending(self) -> int:
-        return sum(not request.decision for request in self.approvals)
+    def format(self) -> int:
+        is_new = any(each.needs_format_2 for each in filter(None, [self.turn, *self.approvals]))
+        return 2 if is_new or self.deferred or self.has_superseded else 1
 
     @property
     def unfinished(self) -> bool:
@@ -136,22 +153,27 @@ class Document:
         return decided or bool(self.turn and not self.turn.paused)
 
     def dump(self) -> dict[str, Any]:
+        ends = [held.approval.expires_at for held in self.approvals if not held.decision]
         optional = {
             "model": pack(self.model),
             "usage": dump_usage(self.usage),
             "seq": self.seq,
             "last_turn": self.last_turn,
-            "turn": self.turn and _dump_turn(self.turn),
+            "turn": self.turn and self.turn.dump(),
             "approvals": [request.dump() for request in self.approvals],
+            "deferred": [held.dump() for held in self.deferred],
             "summary": self.summary and _dump_summary(self.summary),
             "facts": [dump_fact(fact) for fact in self.facts.values()],
             "in_table": int(self.in_table),
-            # The next two are never read back. They are what SQL expressions test.
+            "superseded": int(self.has_superseded),
+            # The rest are never read back. They are what SQL expressions test.
             "unfinished": int(self.unfinished),
-            "pending": self.pending,
+            "pending": len(ends),
+            "pending_until": ends and all(ends) and milliseconds(max(filter(None, ends))),
+            "results": len(self.deferred),
         }
         messages = [entry.dump() for entry in self.messages]
-        return {"sa_agent": FORMAT, **without_empty(optional), "messages": messages}
+        return {"sa_agent": self.format, **without_empty(optional), "messages": messages}
 
     @classmethod
     def load(cls, stored: Any, label: str) -> Document:
@@ -167,11 +189,13 @@ class Document:
                 usage=load_usage(stored.get("usage", {})),
                 seq=expect(stored.get("seq", 0), int, "seq"),
                 last_turn=expect(stored.get("last_turn", 0), int, "last_turn"),
-                turn=_load_turn(stored["turn"]) if "turn" in stored else None,
+                turn=OpenTurn.load(stored["turn"]) if "turn" in stored else None,
                 approvals=[StoredApproval.load(item) for item in stored.get("approvals", ())],
+                deferred=[StoredDeferred.load(item) for item in stored.get("deferred", ())],
                 summary=_load_summary(stored["summary"]) if "summary" in stored else None,
                 facts={fact.key: fact for fact in map(load_fact, stored.get("facts", ()))},
                 in_table=bool(stored.get("in_table")),
+                has_superseded=bool(stored.get("superseded")),
                 receipts=Receipts.load(stored.get("receipts")),
                 messages=[
                     Entry.load(item) for item in expect(stored["messages"], list, "messages")
@@ -197,6 +221,10 @@ def reading(label: str) -> Iterator[None]:
         raise StateError(f"The saved state of {label} is nested too deeply to read.") from None
 
 
+def milliseconds(at: datetime) -> int:
+    return int(at.timestamp() * 1000)
+
+
 def to_text(stored: dict[str, Any], label: str) -> str:
     text = dumps(stored)
     if len(text) > MAX_DOCUMENT:
@@ -215,18 +243,8 @@ def _check_format(stored: Any, label: str) -> None:
             f"The saved state of {label} has format {stored['sa_agent']}, and this sa_agent "
             f"reads up to {FORMAT}. Upgrade sa_agent. Nothing was changed."
         )
-    if stored["sa_agent"] != FORMAT:
+    if stored["sa_agent"] < 1:
         raise ValueError(f"{stored['sa_agent']!r} is not a format")
-
-
-def _dump_turn(turn: OpenTurn) -> dict[str, Any]:
-    return without_empty({**asdict(turn), "started": pack(list(turn.started))})
-
-
-def _load_turn(stored: dict[str, Any]) -> OpenTurn:
-    expect(stored["seq"], int, "the turn's seq")
-    fields: dict[str, Any] = {**stored, "started": tuple(unpack(stored.get("started", ())))}
-    return OpenTurn(**fields)
 
 
 def _dump_summary(summary: Summary) -> dict[str, Any]:

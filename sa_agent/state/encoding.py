@@ -17,6 +17,7 @@ from ..errors import InputError
 
 MAX_DEPTH = 100
 MAX_TEXT = 4_000_000
+MAX_ACTOR = 10_000
 MAX_DOCUMENT = 200_000_000
 
 _TAG = "$json"
@@ -55,6 +56,22 @@ def checked_json(value: object, what: str) -> Any:
     if too_deep(copy):
         raise InputError(f"{what} is nested more than {MAX_DEPTH} levels deep.")
     return copy
+
+
+def checked_metadata(metadata: object, what: str = "metadata") -> dict[str, Any]:
+    if not isinstance(metadata, dict | None):
+        raise InputError(f"{what} must be a dict, not {type(metadata).__name__}.")
+    checked: dict[str, Any] = checked_json(metadata or {}, what)
+    return checked
+
+
+def checked_actor(actor: object, what: str = "The actor") -> Any:
+    checked = checked_json(actor, what)
+    if (size := len(dumps(checked))) > MAX_ACTOR:
+        raise InputError(f"{what} has {size:,} characters as JSON; the limit is {MAX_ACTOR:,}.")
+    if checked != actor:  # a tool would be given someone slightly different
+        raise InputError(f"{what} changes when it is stored as JSON. Use lists and string keys.")
+    return checked
 
 
 def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import base64
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from ..errors import InputError
 from .encoding import (
     as_utc,
+    checked_actor,
     checked_json,
+    checked_metadata,
     checked_text,
+    dumps,
     expect,
     now,
     pack,
@@ -23,6 +27,7 @@ from .encoding import (
 )
 from .message import (
     ROLES,
+    Attachment,
     Extent,
     Message,
     Role,
@@ -34,7 +39,9 @@ from .message import (
 )
 
 EVERY_MODEL = "*"
-_ADDED_KEYS = ("role", "text", "name", "created_at", "metadata")
+#: The keys of a message's metadata that we write, and ``annotate()`` does not.
+OWN_METADATA = ("approval", "deferred", "interrupted", "superseded")
+_ADDED_KEYS = ("role", "text", "name", "created_at", "metadata", "actor")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +63,10 @@ class Entry:
     #: Binary content, apart from the body so that a reader of text need not load it.
     files: list[Any] = field(default_factory=list)
     #: Marks of our own: ``final`` and ``output`` on a turn's last entry, ``prompt`` on a keyed
-    #: one, ``names`` on one with attachments, and those of `withholding`.
+    #: one, ``names`` and ``types`` on one with attachments, and others that docs/format.md lists.
     marks: dict[str, Any] = field(default_factory=dict)
+    #: Stored as a negative ``turn``, which a history table can test with no further column.
+    superseded: bool = False
 
     def _parts(self, kind: str) -> list[dict[str, Any]]:
         return [part for part in self.body.get("parts", ()) if part["part_kind"] == kind]
@@ -83,6 +92,11 @@ class Entry:
         )
 
     @property
+    def has_spans(self) -> bool:
+        """Whether its body refers to places in its text, which must then stay as it is."""
+        return any("ref" in part for part in self.body.get("parts", ()))
+
+    @property
     def media_types(self) -> list[str]:
         """Of its files and links. A link that states none gives its kind, as in ``image/``."""
         refs = [part.get("ref") for part in self.body.get("parts", ())]
@@ -92,6 +106,45 @@ class Entry:
             for item in (*self.files, *map(unpack, values))
             if isinstance(item, dict)
         ]
+
+    def attachments(self, *, with_data: bool) -> list[Attachment]:
+        refs = [part.get("ref") for part in self.body.get("parts", ())]
+        items = [item for ref in refs for item in (ref if isinstance(ref, list) else [ref]) if item]
+        # A prompt has a name for each item but its text.
+        names = dict(enumerate(unpack(self.marks.get("names", [])), 1))
+        types = [file.get("media_type") for file in self.files] or self.marks.get("types", [])
+        found = []
+        for at, item in enumerate(items):
+            link = unpack(item.get("value"))
+            if (index := item.get("file")) is not None:
+                data = base64.urlsafe_b64decode(self.files[index]["data"]) if with_data else None
+                found.append(Attachment(names.get(at), types[index] if types else None, data=data))
+            elif isinstance(link, dict) and str(link.get("kind")).endswith(("-url", "-file")):
+                found.append(Attachment(names.get(at), link.get("media_type"), link.get("url")))
+        return found
+
+    @property
+    def reasoning(self) -> str:
+        thoughts = (unpack(part.get("content")) for part in self._parts("thinking"))
+        return "\n\n".join(filter(None, thoughts))
+
+    @property
+    def actor(self) -> Any:
+        return copy.deepcopy(unpack(self.marks.get("actor")))
+
+    def asked_by(self, actor: Any) -> Entry:
+        return self if actor is None else self.marked(actor=pack(actor, ordered=False))
+
+    def marked(self, **marks: Any) -> Entry:
+        return replace(self, marks={**self.marks, **marks})
+
+    def annotated(self, metadata: Mapping[str, Any]) -> Entry:
+        theirs = {key: value for key, value in metadata.items() if key not in OWN_METADATA}
+        return replace(self, metadata={**self.metadata, **theirs})
+
+    @property
+    def stored_turn(self) -> int:
+        return -self.turn if self.superseded else self.turn
 
     @property
     def withheld(self) -> dict[str, Extent]:
@@ -112,6 +165,11 @@ class Entry:
         return next((unpack(part["tool_call_id"]) for part in self._parts("tool-return")), None)
 
     @property
+    def outcome(self) -> str | None:
+        """Of a tool's result, in Pydantic AI's words."""
+        return next((part.get("outcome", "success") for part in self._parts("tool-return")), None)
+
+    @property
     def succeeded(self) -> bool:
         return any("outcome" not in part for part in self._parts("tool-return"))
 
@@ -121,7 +179,7 @@ class Entry:
         parts = len(json.dumps(self.body["parts"])) if "parts" in self.body else 0
         return 4 + (len(self.text.encode()) + parts) // 4 + 1000 * len(self.files)
 
-    def message(self) -> Message:
+    def message(self, *, files: bool = False) -> Message:
         return Message(
             seq=self.seq,
             role=self.role,
@@ -135,6 +193,11 @@ class Entry:
             created_at=self.created_at,
             withheld=self.withheld,
             truncated=self.truncated,
+            actor=self.actor,
+            attachments=self.attachments(with_data=files),
+            reasoning=self.reasoning,
+            superseded=self.superseded,
+            redacted="redacted" in self.marks,
         )
 
     def dump(self) -> dict[str, Any]:
@@ -150,7 +213,7 @@ class Entry:
         }
         return {
             "seq": self.seq,
-            "turn": self.turn,
+            "turn": self.stored_turn,
             "role": self.role,
             "text": pack(self.text),
             "created_at": self.created_at.isoformat(),
@@ -165,7 +228,8 @@ class Entry:
             role=stored["role"],
             text=expect(unpack(stored["text"]), str, "text"),
             seq=expect(stored["seq"], int, "seq"),
-            turn=expect(stored["turn"], int, "turn"),
+            turn=abs(expect(stored["turn"], int, "turn")),
+            superseded=stored["turn"] < 0,
             created_at=read_time(stored["created_at"]),
             name=expect(unpack(stored.get("name")), str | None, "name"),
             model=expect(unpack(stored.get("model")), str | None, "model"),
@@ -180,9 +244,9 @@ class Entry:
     def checked(self) -> Entry:
         """Read the body, so that damage shows on loading and not in the middle of a turn."""
         if "parts" in self.body:
-            _ = self.tool_calls, self.tool_call_id
+            _ = self.tool_calls, self.tool_call_id, self.reasoning
         if self.marks:
-            _ = self.withheld
+            _ = self.withheld, self.actor
         return self
 
 
@@ -206,6 +270,16 @@ def answer(call: ToolCall, text: str, outcome: str) -> Entry:
     return Entry("tool", text, name=call.name, body={"parts": [part]})
 
 
+def result(call: ToolCall, value: Any) -> Entry:
+    """JSON data as the result of a call."""
+    entry = answer(call, value if isinstance(value, str) else dumps(value), "success")
+    [part] = entry.body["parts"]
+    del part["outcome"]
+    if not isinstance(value, str):
+        part["ref"] = {"json": [0, len(entry.text)]}
+    return entry
+
+
 def note(text: str) -> Entry:
     """Something the model must respond to that no user said."""
     return Entry("system", text, body={"parts": [{"part_kind": "user-prompt"}]})
@@ -218,18 +292,16 @@ def added(item: object, position: int) -> Entry:
         raise InputError(f"{where} must be a dict with role and text, not {type(item).__name__}.")
     if unknown := [key for key in item if key not in _ADDED_KEYS]:
         raise InputError(f"{where} has the key {unknown[0]!r}; it takes {', '.join(_ADDED_KEYS)}.")
-    role, name, metadata = item.get("role"), item.get("name"), item.get("metadata")
+    role, name = item.get("role"), item.get("name")
     if role not in ROLES:
         raise InputError(f"{where} has the role {role!r}; use one of {', '.join(ROLES)}.")
-    if not isinstance(metadata, dict | None):
-        raise InputError(f"The metadata of {where} must be a dict.")
     return Entry(
         role,
         checked_text(item.get("text"), f"The text of {where}"),
         created_at=_added_time(item.get("created_at"), where),
         name=None if name is None else checked_text(name, f"The name of {where}"),
-        metadata=checked_json(metadata, f"The metadata of {where}") if metadata else {},
-    )
+        metadata=checked_metadata(item.get("metadata"), f"The metadata of {where}"),
+    ).asked_by(checked_actor(item.get("actor"), f"The actor of {where}"))
 
 
 def _added_time(value: Any, where: str) -> datetime:

@@ -61,6 +61,16 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file or a link in a message. A file has its ``data`` with ``messages(files=True)``."""
+
+    name: str | None
+    media_type: str | None
+    url: str | None = None
+    data: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """One prompt, model response, tool result or system note."""
 
@@ -78,6 +88,14 @@ class Message:
     withheld: dict[str, Extent] = field(default_factory=dict)
     #: Whether this response stopped at the limit on output tokens.
     truncated: bool = False
+    #: Who asked: on a prompt, and on the late outcome of a call that it led to.
+    actor: Any = None
+    attachments: list[Attachment] = field(default_factory=list)
+    #: As much of it as the provider shows.
+    reasoning: str = ""
+    #: Whether ``regenerate()`` or ``edit()`` has replaced it.
+    superseded: bool = False
+    redacted: bool = False
 
 
 @dataclass(frozen=True, slots=True)

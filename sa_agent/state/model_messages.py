@@ -26,6 +26,7 @@ from pydantic_ai.messages import (
     ModelResponse,
     ToolReturnPart,
 )
+from pydantic_ai.usage import RequestUsage
 
 from .encoding import dumps, pack, unpack
 from .entry import Entry
@@ -45,9 +46,9 @@ _HELD_BY_ENTRY = {"parts", "kind", "timestamp", "model_name", "usage", "duration
 _DEFAULTS = {"state": "complete", "outcome": "success"}
 
 
-def usage_of(response: ModelResponse) -> Usage:
-    counts = {name: getattr(response.usage, name) for name in TOKEN_COUNTS}
-    cost = round(Decimal(response.usage.cost or 0), COST_PLACES).normalize()
+def from_usage(usage: RequestUsage, cost: Decimal | None = None) -> Usage:
+    counts = {name: getattr(usage, name) for name in TOKEN_COUNTS}
+    cost = round(Decimal(cost or usage.cost or 0), COST_PLACES).normalize()
     return Usage(requests=1, cost=cost, **counts)
 
 
@@ -57,7 +58,7 @@ def from_response(response: ModelResponse, request_parts: Sequence[ModelRequestP
         request = ModelRequest(scrub(list(request_parts)))
         [dump] = ModelMessagesTypeAdapter.dump_python([request], mode="json")
         entry.body["request_parts"] = pack(dump["parts"])
-    return dataclasses.replace(entry, model=response.model_name, usage=usage_of(response))
+    return dataclasses.replace(entry, model=response.model_name, usage=from_usage(response.usage))
 
 
 def from_parts(role: Role, parts: Sequence[ModelRequestPart]) -> Entry:
@@ -91,7 +92,8 @@ def _entry(role: Role, message: ModelMessage) -> Entry:
         body["usage"] = pack(details)
     if parts != [{"part_kind": _PLAIN_PART[role]}]:
         body["parts"] = parts
-    return Entry(role, content.text, body=body, files=content.files)
+    marks = {"types": [file["media_type"] for file in content.files]} if content.files else {}
+    return Entry(role, content.text, body=body, files=content.files, marks=marks)
 
 
 def without_secrets(url: str) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
-from ..config import check_count
+from ..config import check_count, period
 from ..errors import InputError
 from .encoding import as_utc, clean_text, now, read_time
 from .entry import Entry
@@ -16,9 +15,7 @@ from .message import ROLES
 
 #: A time, or how long ago: ``"90s"``, ``"15m"``, ``"1h"``, ``"7d"``, ``"2w"``.
 Moment = datetime | timedelta | str
-
-_PERIOD = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])", re.IGNORECASE)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+LAST_SEQ = 2**31 - 1
 
 
 class Filters(TypedDict, total=False):
@@ -28,6 +25,7 @@ class Filters(TypedDict, total=False):
     contains: str | None
     limit: int | None
     offset: int
+    superseded: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +44,8 @@ class Query:
     offset: int = 0
     oldest: bool = False
     with_files: bool = True
+    #: Whether to include what ``regenerate()`` and ``edit()`` have replaced.
+    superseded: bool = False
 
     @classmethod
     def of(cls, **filters: Unpack[Filters]) -> Query:
@@ -67,11 +67,13 @@ class Query:
             limit=count(filters.get("limit"), "limit"),
             offset=count(filters.get("offset"), "offset") or 0,
             with_files=False,
+            superseded=bool(filters.get("superseded")),
         )
 
     def matches(self, entry: Entry) -> bool:
         return (
             entry.seq > self.after
+            and (self.superseded or not entry.superseded)
             and (self.before is None or entry.seq < self.before)
             and (self.key is None or entry.key == self.key)
             and (self.turn is None or entry.turn == self.turn)
@@ -96,11 +98,9 @@ def moment(value: Moment | None, name: str, *, ahead: bool = False) -> datetime 
     try:
         if isinstance(value, datetime):
             return as_utc(value)
-        if isinstance(value, timedelta):
-            return now() + sign * value
-        if period := _PERIOD.fullmatch(value.strip()):
-            return now() + sign * timedelta(seconds=float(period[1]) * _SECONDS[period[2].lower()])
-        return read_time(value.strip())
+        if (length := period(value)) is not None:
+            return now() + sign * length
+        return read_time(cast(str, value).strip())
     except (AttributeError, TypeError, ValueError, OverflowError):
         raise InputError(
             f'{name} must be a datetime, a timedelta or a period such as "1h", not {value!r}.'
@@ -109,4 +109,10 @@ def moment(value: Moment | None, name: str, *, ahead: bool = False) -> datetime 
 
 def count(value: int | None, name: str) -> int | None:
     check_count(name, value, least=0, below=2**62, error=InputError)  # what SQL can take
+    return value
+
+
+def checked_seq(value: object) -> int:
+    if type(value) is not int or not 0 < value <= LAST_SEQ:
+        raise InputError(f"seq must be the number of a message, not {repr(value)[:100]}.")
     return value

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from ..approval import Approval
+from ..approval import Approval, Deferred
 from ..config import Output
 from .encoding import dumps, unpack
 from .entry import Entry
@@ -19,25 +19,34 @@ class Reply(Generic[Output]):
 
     #: The answer as text; typed output is its JSON.
     text: str
-    #: The answer as the schema's type, or as text. None while ``pending`` holds anything.
+    #: The answer as the schema's type, or as text. None while a call waits.
     output: Output
     usage: Usage
     tool_calls: list[ToolCall]
     pending: list[Approval]
     #: Whether the answer stopped at the limit on output tokens.
     truncated: bool = False
+    deferred: list[Deferred] = field(default_factory=list)
+    #: The numbers of the turn's last response, and of the prompt that led to it.
+    seq: int | None = field(default=None, compare=False)
+    prompt_seq: int | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return self.text
 
 
-def reply_from(entries: Sequence[Entry], pending: list[Approval], schema: Any) -> Reply[Any]:
+def reply_from(
+    entries: Sequence[Entry],
+    schema: Any = None,
+    pending: Sequence[Approval] = (),
+    deferred: Sequence[Deferred] = (),
+) -> Reply[Any]:
     """The reply that a turn's stored entries amount to."""
     responses = [entry for entry in entries if entry.role == "assistant"]
     text = responses[-1].text if responses else ""
-    output: Any = None if pending else text
+    output: Any = None if pending or deferred else text
     for entry in entries:
-        if "output" in entry.marks:
+        if "output" in entry.marks and responses and entry.seq >= responses[-1].seq:
             output = unpack(entry.marks["output"])
             text = output if isinstance(output, str) else dumps(output)
             output = _typed(output, schema)
@@ -46,8 +55,11 @@ def reply_from(entries: Sequence[Entry], pending: list[Approval], schema: Any) -
         output=output,
         usage=sum((entry.usage for entry in responses if entry.usage), Usage()),
         tool_calls=[call for entry in responses for call in entry.function_calls],
-        pending=pending,
+        pending=list(pending),
         truncated=bool(responses) and responses[-1].truncated,
+        deferred=list(deferred),
+        seq=responses[-1].seq if responses else None,
+        prompt_seq=entries[0].marks.get("asked", entries[0].seq) if entries else None,
     )
 
 

@@ -93,8 +93,9 @@ def remainder(entry: Entry, extent: Extent | None) -> Entry | None:
         parts = [part for part in entry.body.get("parts", ()) if part["part_kind"] != "file"]
         return replace(entry, body={**entry.body, "parts": parts}) if parts else None
     text = entry.text
-    if extent == "all" and entry.role == "system" and entry.key and "approval" in entry.metadata:
-        status = entry.metadata["approval"]["status"]
+    record = entry.metadata.get("deferred") or entry.metadata.get("approval")
+    if extent == "all" and entry.role == "system" and entry.key and record:
+        status = record["status"]
         text = f"[The call {entry.name} was {status}. Do not make it again. The rest is withheld]"
     elif extent == "all":
         text = WITHHELD_SUCCESS if entry.succeeded else "[Withheld]"

@@ -1,4 +1,4 @@
-"""Keeps records that were queued before an erasure, in any process, from outliving it.
+"""Keeps records that any process queued before an erasure or a redaction from outliving it.
 
 An erasure first leaves a mark with its time, and then erases. A writer writes, and then looks
 for a mark. So either the erasure finds the records, or their writer finds the mark.
@@ -7,20 +7,47 @@ for a mark. So either the erasure finds the records, or their writer finds the m
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
-from ..core.outbox import StateStore, WasErased
+from ..core.outbox import Redaction, StateStore, WasErased
 from ..errors import StoreError
 from ..state.encoding import digest
 from ..state.record import Record
 from .delivery import cause_of, log
-from .protocol import Selection, Store
+from .protocol import QueryableStore, Selection, Store, latest
 
 #: Marks are kept as the states of this agent.
 _MARKS = "sa_agent.erasures"
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """The times of a conversation's last erasure and, by ``seq``, of the redactions since."""
+
+    erased: int = 0
+    redacted: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, text: str | None) -> _Mark:
+        erased, *others = (text or "0").split()
+        pairs = (other.split(":") for other in others)
+        return cls(int(erased), {int(seq): int(at) for seq, at in pairs})
+
+    def dump(self) -> str:
+        return " ".join([str(self.erased), *(f"{seq}:{at}" for seq, at in self.redacted.items())])
+
+    def with_erasure(self, at: int) -> _Mark:
+        later = {seq: then for seq, then in self.redacted.items() if then > at}
+        return _Mark(max(self.erased, at), later)
+
+    def with_redaction(self, seq: int, at: int) -> _Mark:
+        return _Mark(self.erased, {**self.redacted, seq: max(self.redacted.get(seq, 0), at)})
+
+    def turns_away(self, record: Record, at: int) -> bool:
+        later = (seq for seq, then in self.redacted.items() if then > at)
+        return self.erased > at or any(_quotes(record, seq) for seq in later)
 
 
 @dataclass
@@ -32,25 +59,49 @@ class GuardedStore:
     _warned: bool = False
 
     def write(self, records: Sequence[Record], at: int, was_erased: WasErased | None) -> None:
-        was_erased = was_erased or partial(self._is_marked, records[0], at)
+        def too_late() -> list[Record]:
+            if was_erased is None:
+                return self._marked(records, at)
+            return list(records) if was_erased() else []
+
         with suppress(Exception):  # the second look is the one that counts
-            if was_erased():
+            late = too_late()
+            if not (records := [record for record in records if record not in late]):
                 return
         try:
             self.store.write(records)
         except Exception:
             with suppress(Exception):  # some of them may be there
-                if was_erased():
-                    self._retract(records)
+                self._retract(too_late())
             raise
-        if self._ask(was_erased):
-            self._retract(records)
+        self._retract(self._ask(too_late))
+
+    def redact(
+        self, redaction: Redaction, records: Sequence[Record], kept: Sequence[Record], at: int
+    ) -> str | None:
+        """``records`` are those of the change, and ``kept`` what this store takes of them."""
+        source, seq = redaction.conversation, redaction.seq
+        if redaction.mark:
+            key = digest(source.agent, source.conversation, None)
+            self._mark(key, lambda mark: mark.with_redaction(seq, at))
+        stale, unread = [record for record in records if record.seq], None
+        if isinstance(self.store, QueryableStore):
+            ours = Selection(agent=source.agent, conversation=source.conversation)
+            stale += [r for r in self.store.read(ours) if ours.matches(r) and _quotes(r, seq)]
+        elif redaction.is_quoted:
+            unread = "it cannot be read, so a summary or a decision there may quote the message"
+        # Writing over them is not enough: a store may keep what it has been sent before.
+        left = self._remove(latest(stale))
+        if kept:
+            self.write(kept, at, None if redaction.mark else lambda: False)
+        return left or unread
 
     def erase(self, selection: Selection, at: int | None) -> str | None:
         """Without ``at``, it leaves no mark."""
         try:
             if at is not None:
-                self._mark(digest(selection.agent, selection.conversation, selection.owner), at)
+                key = digest(selection.agent, selection.conversation, selection.owner)
+                self._mark(key, lambda mark: mark.with_erasure(at))
         except Exception as error:
             self.store.erase(selection)
             raise StoreError(
@@ -59,30 +110,32 @@ class GuardedStore:
             ) from error
         return self.store.erase(selection)
 
-    def _mark(self, key: str, at: int) -> None:
+    def _mark(self, key: str, change: Callable[[_Mark], _Mark]) -> None:
         held = self._load(key)
-        while self.marks is not None and int(held or 0) < at:
+        while self.marks is not None and (new := change(_Mark.load(held)).dump()) != held:
             with suppress(NotImplementedError):
-                if self.marks.swap(_MARKS, key, held, str(at)):
+                if self.marks.swap(_MARKS, key, held, new):
                     return
             before, held = held, self._load(key)
             if held == before:  # no rival was in the way: this store keeps no states
                 return
 
-    def _is_marked(self, record: Record, at: int) -> bool:
-        keys = [digest(record.agent, record.conversation, None)]
-        if record.owner is not None:
-            keys.append(digest(record.agent, None, record.owner))
-        return any(int(self._load(key) or 0) > at for key in keys)
+    def _marked(self, records: Sequence[Record], at: int) -> list[Record]:
+        first = records[0]
+        keys = [digest(first.agent, first.conversation, None)]
+        if first.owner is not None:
+            keys.append(digest(first.agent, None, first.owner))
+        marks = [_Mark.load(self._load(key)) for key in keys]
+        return [record for record in records if any(m.turns_away(record, at) for m in marks)]
 
     def _load(self, key: str) -> str | None:
         with suppress(NotImplementedError):
             return None if self.marks is None else self.marks.load(_MARKS, key)
         return None
 
-    def _ask(self, was_erased: WasErased) -> bool:
+    def _ask(self, too_late: Callable[[], list[Record]]) -> list[Record]:
         try:
-            erased, self._warned = was_erased(), False
+            erased, self._warned = too_late(), False
         except Exception as error:
             if not self._warned:  # once for each outage
                 log.warning(
@@ -91,28 +144,40 @@ class GuardedStore:
                     self.name,
                     cause_of(error),
                 )
-            erased, self._warned = False, True
+            erased, self._warned = [], True
         return erased
 
-    def _retract(self, records: Sequence[Record]) -> None:
-        """Remove just these, sparing the state and what has been said since the erasure.
+    def _remove(self, records: Sequence[Record]) -> str | None:
+        """Just these, sparing the state and all else that has been said. Returns what stays.
 
         A store erases only by conversation or by owner. So they are replaced by blanks, which
         have an owner of their own.
         """
-        first, owner = records[0], f"erased-{uuid.uuid4().hex}"
+        owner = f"erased-{uuid.uuid4().hex}"
+        self.store.write([_blank(record, owner) for record in records])
+        return self.store.erase(Selection(agent=records[0].agent, owner=owner))
+
+    def _retract(self, records: Sequence[Record]) -> None:
         try:
-            self.store.write([_blank(record, owner) for record in records])
-            self.store.erase(Selection(agent=first.agent, owner=owner))
+            if records:
+                self._remove(records)
         except Exception as error:
             log.warning(
                 "The store %r did not erase late records of "
                 "Selection(agent=%r, conversation=%r). %s",
                 self.name,
-                first.agent,
-                first.conversation,
+                records[0].agent,
+                records[0].conversation,
                 cause_of(error),
             )
+
+
+def _quotes(record: Record, seq: int) -> bool:
+    """Whether it is that message, a summary that covers it, or the decision of one of its calls."""
+    if record.kind != "command":
+        return record.seq == seq
+    is_summary = record.name == "compact" and record.metadata.get("last_seq", 0) >= seq
+    return is_summary or ("approval" in record.metadata and record.metadata.get("seq") == seq)
 
 
 def _blank(record: Record, owner: str) -> Record:

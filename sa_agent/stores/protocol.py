@@ -24,6 +24,8 @@ class Selection:
     contains: str | None = None
     #: Only this many of the newest will be used.
     newest: int | None = None
+    #: Whether to include the messages that ``regenerate()`` and ``edit()`` have replaced.
+    superseded: bool = True
 
     def matches(self, record: Record) -> bool:
         return (
@@ -35,6 +37,7 @@ class Selection:
             and (self.since is None or record.created_at >= self.since)
             and (self.until is None or record.created_at < self.until)
             and (self.contains or "") in record.text
+            and (self.superseded or record.metadata.get("superseded") is not True)
         )
 
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from ..core.outbox import Outcomes, StateStore, WasErased, stamp
+from ..core.outbox import Outcomes, Redaction, StateStore, WasErased, stamp
 from ..state.record import Record
 from .delivery import DeliveryQueue, log
 from .erasures import GuardedStore
@@ -71,6 +71,17 @@ class StoreSink:
             )
             for name, provider in self.providers.items()
         }
+
+    def redact(self, redaction: Redaction, records: Sequence[Record]) -> Outcomes:
+        outcomes, at, source = {}, stamp(), redaction.conversation
+        _own_erasure.set(at)
+        what = f"message {redaction.seq} of {source.agent} {source.conversation!r}"
+        for name, provider in self.providers.items():
+            if provider.takes(source.agent):
+                kept = list(filter(None, map(provider.rules.apply, records)))
+                redact = partial(self._guarded[name].redact, redaction, records, kept, at)
+                outcomes[name] = provider.queue.send(redact, erasing=what)
+        return outcomes
 
     def state_store(self, agent: str) -> StoreReader | None:
         for provider in sorted(self.providers.values(), key=lambda p: p.name != self.default):

@@ -105,7 +105,10 @@ class Storage:
         """The same for records of any kind."""
         store, selection, query = self._prepare(kind, filters)
         end = None if query.limit is None else query.limit + query.offset
-        found = in_order(store.read(replace(selection, newest=end)))
+        found = in_order(store.read(replace(selection, newest=end, superseded=True)))
+        if not all(map(selection.matches, found)):  # older ones take the places of the superseded
+            found = in_order(found if end is None else store.read(selection))
+            found = list(filter(selection.matches, found))
         return found[::-1][query.offset : end][::-1]
 
     def stats(
@@ -113,7 +116,9 @@ class Storage:
     ) -> list[Statistics]:
         """Totals of messages, ``by`` any of agent, conversation, owner, model, hour and day."""
         store, selection, query = self._prepare("message", filters)
-        return totals(store.read(selection), by)[query.offset :][: query.limit]
+        return totals(store.read(replace(selection, superseded=True)), by)[query.offset :][
+            : query.limit
+        ]
 
     def search(self, text: str, k: int = 10, **filters: Unpack[StoreFilters]) -> list[Record]:
         """The best ``k`` records: by meaning if the store can, else by the words they share."""
@@ -144,7 +149,8 @@ class Storage:
                     raise InputError(f"{field} is a name or a key, not a class or a row.")
                 where[field] = str(value)
         query = Query.of(**rest)
-        where |= {field: getattr(query, field) for field in ("roles", "since", "until", "contains")}
+        for field in ("roles", "since", "until", "contains", "superseded"):
+            where[field] = getattr(query, field)
         drain([self._providers[name].queue], _SECONDS_BEFORE_READING)
         return StoreReader(name, self[name]), Selection(kind=kind, **where), query
 

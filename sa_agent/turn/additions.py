@@ -102,6 +102,13 @@ class Enqueued(AbstractCapability[Any]):
         later = {pending.enqueue_id for pending in waiting}
         return self.take_only([p for id, p in self._seen.items() if id not in later])
 
+    def peek(self, waiting: Iterable[Any]) -> list[ModelMessage]:
+        """What `take` would give."""
+        later = {pending.enqueue_id for pending in waiting}
+        return [
+            m for id, pending in self._seen.items() if id not in later for m in pending.messages
+        ]
+
     def take_only(self, items: Iterable[Any]) -> list[ModelMessage]:
         due = [pending.enqueue_id for pending in items if pending.enqueue_id in self._seen]
         self._taken.update(due)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_ai import Agent, AgentRun
 from pydantic_ai.messages import ModelMessage, ModelRequest
-from pydantic_ai.models import StreamedResponse
+from pydantic_ai.models import Model, StreamedResponse
 
 # By name, since each class needs its provider's SDK.
 _END_WITH_DONE = {"OpenAIStreamedResponse", "GroqStreamedResponse"}
@@ -61,3 +61,8 @@ def watch_end(stream: StreamedResponse) -> Callable[[], bool]:
 
 def _gave_reason(stream: StreamedResponse) -> bool:
     return bool((stream.provider_details or {}).get("finish_reason"))
+
+
+def pricing_provider(model: Model) -> str | None:
+    """Whose prices the model's responses will name, where that is not its own provider."""
+    return getattr(model.provider, "_pricing_provider", None)

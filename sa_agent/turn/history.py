@@ -46,7 +46,7 @@ class History:
     def __init__(self, lease: Lease, claimed: TurnState, model: str, earlier: list[Entry]) -> None:
         self._lease = lease
         self._turn_seq = claimed.turn.seq
-        self.summary = claimed.document.summary
+        self.summary = claimed.summary
         self.model = model
         #: The turns before this one that no summary covers.
         self.earlier = earlier
@@ -141,6 +141,8 @@ class History:
 
     def _remains(self, entries: Sequence[Entry], without: Collection[Part]) -> list[Entry]:
         named = [prompt.with_names(entry) for entry in entries]
+        if self._lease.spec.config.send_names:
+            named = list(map(prompt.with_speaker, named))
         kept = withholding.remains(named, lambda entry: self.extent(entry, without))
         if CHAIN in without or CHAIN in self.left_out:
             kept = [replace(e, body=_unchained(e.body)) for e in kept]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any
 
 from pydantic_ai import Agent, AgentRun, DeferredToolRequests, RunUsage, UsageLimits
+from pydantic_ai.exceptions import FallbackExceptionGroup
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -21,22 +23,27 @@ from pydantic_ai.messages import (
     ToolCallPart,
     UserPromptPart,
 )
+from pydantic_ai.models import Model
 
 from ..core.lease import Lease
-from ..errors import ConfigError
 from ..events import ReasoningEvent, TextEvent
 from ..state.encoding import clean_text
 from ..state.entry import Entry
 from ..state.model_messages import to_messages
 from . import approved_calls, compat
-from .additions import Enqueued, loading, new_records
+from .additions import Enqueued, loading, new_records, to_entries
 from .endings import check_calls_whole, check_not_refused
 from .history import History, Part
+from .permissions import Offer
 from .recorder import Recorder
 from .reporter import Reporter
 from .sender import Request, Sender
 from .setup import Setup
+from .spending import Budget, attempts_paid_for, paid_for
 from .tool_calls import ToolCalls
+
+#: What `AgentLoop._drive` gives when its run must make way for another.
+_GO_ON: Any = object()
 
 
 class AgentLoop:
@@ -48,6 +55,8 @@ class AgentLoop:
         self._reporter = reporter
         self._history = history
         self._recorder = Recorder(lease, reporter, history.accepted, setup.plain_text)
+        self._budget = Budget(lease)
+        self._offer = Offer(lease, setup)
         self._stream: Any = None
         self._steps = 0
         # The request that the run is making, if it is making one.
@@ -62,17 +71,21 @@ class AgentLoop:
         """Continue the open turn. Returns its output, or the calls that wait."""
         if approved_calls.denied(self._lease.state):
             await self._lease.save(approved_calls.settle_denied)
-            await self._reporter.catch_up(self._lease.state.entries)
+        await self._reporter.catch_up(self._lease.state.entries)
         if self._late_approval:
             [call] = self._lease.state.open_calls().values()
+            if self._lease.state.deferred_for(call):
+                return DeferredToolRequests()
             loads = loading(call.name, self._lease.spec.config.capabilities)
             # Pydantic AI runs a tool only for a response, so it gets one that is never stored.
             prompt = ModelRequest([UserPromptPart("Go on."), *loads])
             response = ModelResponse([ToolCallPart(call.name, call.args, call.id)])
-            await self._drive([*self._history.before(), prompt, response], late=True)
-            if self._late_approval:
-                raise ConfigError(f"A tool of {self._lease.label} deferred an approved call.")
-        return await self._drive(self._history.messages())
+            output = await self._drive([*self._history.before(), prompt, response], late=True)
+            if output is not _GO_ON:
+                return output
+        while (output := await self._drive(self._history.messages())) is _GO_ON:
+            pass
+        return output
 
     def model_failure(self, raised: BaseException) -> Exception | None:
         """The model's error behind what `to_end` raised, if there is one."""
@@ -89,7 +102,7 @@ class AgentLoop:
     async def probe(self, without: set[Part], turn: Sequence[Entry] | None) -> Exception | None:
         """The model's error for such a request, if any. Its response is counted and dropped."""
         self._lease.check_cancelled()
-        sender, self._request = Sender(), None
+        sender, self._request = self._sender(), None
         try:
             async with self._run(self._history.messages(without, turn), without, sender) as run:
                 asked = False
@@ -108,21 +121,32 @@ class AgentLoop:
                 return failure
             raise
         finally:
-            self._recorder.count(sender.responses)
+            self._count(sender)
         return None
+
+    def _sender(self) -> Sender:
+        async def allow(model: Model) -> None:
+            self._count(sender)  # a capability may have rejected a response, to try again
+            await self._budget.allow(model)
+
+        return (sender := Sender(allow))
+
+    def _count(self, sender: Sender) -> None:
+        self._recorder.pay(paid_for(sender.responses, sender.request.counted))
+        sender.responses.clear()
 
     def _run(
         self, messages: list[ModelMessage], without: set[Part], *innermost: Any
     ) -> AbstractAsyncContextManager[AgentRun[Any, Any]]:
         lease, setup, config = self._lease, self._setup, self._lease.spec.config
-        tools = [ToolCalls(lease, self._reporter, setup.confirm)] if setup.has_tools else []
+        tools = [ToolCalls(lease, self._reporter, setup, self._offer)] if setup.has_tools else []
         prompts = (e for e in lease.state.entries if e.role == "user" and setup.has_tools)
         prompt: Any = next((to_messages([entry])[0].parts[0] for entry in prompts), None)
         return setup.agent.iter(
             prompt and prompt.content,  # for `ctx.prompt`, which guards read
             message_history=messages,
             model=setup.model,
-            instructions=self._history.instructions(setup.instructions, without),
+            instructions=self._history.instructions(self._offer.instructions, without),
             model_settings=setup.settings,
             toolsets=setup.toolsets,
             capabilities=[*setup.instrumentation, *tools, *config.capabilities, *innermost],
@@ -132,10 +156,11 @@ class AgentLoop:
         )
 
     async def _drive(self, messages: list[ModelMessage], *, late: bool = False) -> Any:
-        lease, recorder, sender, queue = self._lease, self._recorder, Sender(), Enqueued()
+        lease, recorder, sender, queue = self._lease, self._recorder, self._sender(), Enqueued()
         self._request = None if isinstance(messages[-1], ModelResponse) else sender.request
         watchers = [queue, sender] if self._setup.has_tools else [sender]
         idle: list[Any] = []
+        self._offer.hidden = set()  # a call that was made already is checked as it runs
         try:
             async with self._run(messages, set(), *watchers) as run:
                 results_due, stored = False, list[ModelRequestPart]()
@@ -145,36 +170,48 @@ class AgentLoop:
                             idle = [p for p in run.pending_messages if p.priority != "asap"]
                             await recorder.request(node.request, queue.take([] if late else idle))
                             if late:
-                                return None
+                                return _GO_ON
+                        self._request = None
+                        if await self._offer.renew():
+                            recorder.enqueued(queue.take_only(idle))
+                            return _GO_ON
                         results_due, stored = False, list(node.request.parts)
-                        await self._ask(node, run, sender)
+                        await self._ask(node, run, sender, queue)
                     elif Agent.is_call_tools_node(node):
                         results_due = self._request is None or self._take(
                             node.model_response, run, sender, queue, stored
                         )
                         await self._reporter.catch_up(lease.state.entries)
                 last = run.all_messages()[-1]
-        except Exception:
+        except Exception as error:
+            self._count(sender)
+            if isinstance(error, FallbackExceptionGroup):
+                recorder.pay(attempts_paid_for(error.attempts, sender.request.counted))
             if self._request:  # the next run has a queue of its own
                 recorder.enqueued(queue.take_only(idle))
             raise
         finally:
-            recorder.count(sender.responses)
+            self._count(sender)
         assert run.result is not None
         paused = isinstance(run.result.output, DeferredToolRequests)
         recorder.end(run.result.output, None if paused else last, queue.take(()))
         await self._reporter.catch_up(lease.state.entries)
         return run.result.output
 
-    async def _ask(self, node: Any, run: AgentRun[Any, Any], sender: Sender) -> None:
+    async def _ask(
+        self, node: Any, run: AgentRun[Any, Any], sender: Sender, queue: Enqueued
+    ) -> None:
+        self._count(sender)
         self._lease.check_cancelled()
         self._request = sender.request = Request()
         if self._reporter.wants_text:
             try:
-                await self._relay(node, run.ctx)
+                await self._relay(node, run.ctx, partial(self._next_seq, run, queue))
             except Exception as error:
                 if self._request.failure(error):
-                    self._stream = None
+                    cut, self._stream = self._stream and self._stream.response, None
+                    if cut and cut.usage.has_values() and not sender.responses:
+                        sender.responses.append(cut)
                 raise
             self._stream = None
 
@@ -187,14 +224,21 @@ class AgentLoop:
         stored: list[ModelRequestPart],
     ) -> bool:
         sender.responses[-1:] = [response]  # by now it has its price
-        self._recorder.count(sender.responses)
+        self._count(sender)
         check_not_refused(response)
+        if sender.request.sent:
+            self._budget.check_priced(response)
         check_calls_whole(response)
         self._request, self._steps = None, run.usage.requests
         records = new_records(run.all_messages(), stored)
         return self._recorder.response(response, queue.take(run.pending_messages), records)
 
-    async def _relay(self, node: Any, context: Any) -> None:
+    def _next_seq(self, run: AgentRun[Any, Any], queue: Enqueued) -> int:
+        """That of the response which is on its way."""
+        before = to_entries(queue.peek(run.pending_messages))
+        return self._lease.state.document.seq + len(before) + 1
+
+    async def _relay(self, node: Any, context: Any, seq: Callable[[], int]) -> None:
         async with node.stream(context) as self._stream:
             async for event in self._stream:
                 match event:
@@ -202,12 +246,12 @@ class AgentLoop:
                         PartStartEvent(part=TextPart(content=text))
                         | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
                     ) if text:
-                        await self._reporter.text(TextEvent(clean_text(text)))
+                        await self._reporter.text(TextEvent(clean_text(text), seq=seq()))
                     case (
                         PartStartEvent(part=ThinkingPart(content=thought))
                         | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=thought))
                     ) if thought:
-                        await self._reporter.emit(ReasoningEvent(clean_text(thought)))
+                        await self._reporter.emit(ReasoningEvent(clean_text(thought), seq=seq()))
 
 
 async def _drain(node: Any, context: Any) -> None:

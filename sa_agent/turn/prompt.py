@@ -51,7 +51,7 @@ def with_attachments(text: str, attachments: Any) -> Entry:
         _check_size(size)
     entry = model_messages.from_parts("user", [UserPromptPart([text, *items] if items else text)])
     names = [_name(attachment) for attachment in given]
-    return replace(entry, marks={"names": pack(names)}) if any(names) else entry
+    return entry.marked(names=pack(names)) if any(names) else entry
 
 
 def with_names(entry: Entry) -> Entry:
@@ -65,6 +65,20 @@ def with_names(entry: Entry) -> Entry:
         label = {"kind": "text-content", "content": f"[Attached file: {dumps(name)}]"}
         refs += [{"value": pack(label)}, ref] if name else [ref]
     return replace(entry, body={**entry.body, "parts": [{**part, "ref": refs}]})
+
+
+def with_speaker(entry: Entry) -> Entry:
+    """The message as it is sent, with its speaker's name before it, for the same reason."""
+    if not entry.name or entry.role not in ("user", "assistant"):
+        return entry
+    label = f"[From {dumps(entry.name)}]"
+    if "parts" not in entry.body:
+        return replace(entry, text=f"{label} {entry.text}")
+    if entry.role == "user":
+        part = {"part_kind": "user-prompt", "ref": {"value": pack(label)}}
+    else:
+        part = {"part_kind": "text", "ref": {"value": pack(f"{label} ")}}
+    return replace(entry, body={**entry.body, "parts": [part, *entry.body["parts"]]})
 
 
 def _name(item: Any) -> str | None:

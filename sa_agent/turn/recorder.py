@@ -26,6 +26,7 @@ from . import additions, compat
 from .approved_calls import settle_refused
 from .repairs import clean_response
 from .reporter import Reporter
+from .spending import paid_for
 
 
 class Recorder:
@@ -47,11 +48,9 @@ class Recorder:
         # An answer that the app's capabilities have yet to let through.
         self._held: Entry | None = None
 
-    def count(self, responses: list[ModelResponse]) -> None:
-        """Add what they cost, and empty the list."""
-        while responses:
-            usage = model_messages.usage_of(responses.pop())
-            self._lease.state.document.usage += usage
+    def pay(self, paid: Sequence[Usage]) -> None:
+        for usage in paid:
+            self._lease.state.document.pay(usage)
             self._unrecorded += usage
 
     def response(
@@ -78,7 +77,7 @@ class Recorder:
 
     def partial(self, response: ModelResponse, marks: dict[str, Any]) -> bool:
         """Keep the text of a response that was cancelled; half a call or thought is no use."""
-        self.count([response])
+        self.pay(paid_for([response], []))
         parts = [TextPart(part.content) for part in response.parts if isinstance(part, TextPart)]
         if all(map(_says_nothing, parts)):
             return False

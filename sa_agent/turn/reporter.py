@@ -67,7 +67,9 @@ class Reporter:
                 self._output_calls = {c.id for c in entry.tool_calls if c not in calls}
                 for call in calls:
                     self.trace("call to %r", call.name)
-                    await self.emit(ToolCallEvent(call))
-            elif entry.name and entry.tool_call_id not in self._output_calls:
+                    await self.emit(ToolCallEvent(call, seq=entry.seq))
+            elif (
+                entry.role != "user" and entry.name and entry.tool_call_id not in self._output_calls
+            ):
                 self.trace("result from %r", entry.name)
-                await self.emit(ToolResultEvent(entry.message()))
+                await self.emit(ToolResultEvent(entry.message(), seq=entry.seq))

@@ -22,6 +22,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from pydantic_ai.usage import RequestUsage
 
 from ..errors import AgentError
 from . import compat
@@ -39,8 +40,10 @@ class Request:
     sent: bool = False
     answered: bool = False
     error: Exception | None = None
-    #: Whether a toolset failed to start or to list its tools, which comes before the request.
-    tools_failed: bool = False
+    #: Whether something that comes before the request failed: a toolset, or the budget.
+    was_unready: bool = False
+    #: What has been counted of its responses.
+    counted: list[RequestUsage] = field(default_factory=list)
     ended_properly: Callable[[], bool] = lambda: True
 
     @contextmanager
@@ -62,7 +65,7 @@ class Request:
 
     def was_stopped_by(self, raised: BaseException) -> bool:
         """Whether a capability raised before the model had its say, as a guard does."""
-        if self.answered or self.error or self.tools_failed or not isinstance(raised, Exception):
+        if self.answered or self.error or self.was_unready or not isinstance(raised, Exception):
             return False
         if isinstance(raised, UserError):  # Pydantic AI's own is about the configuration
             *_, (frame, _) = traceback.walk_tb(raised.__traceback__)
@@ -72,9 +75,18 @@ class Request:
 
 @dataclass
 class Sender(AbstractCapability[Any]):
+    #: Raises if the model may not be asked.
+    allow: Callable[[Model], Awaitable[None]]
     request: Request = field(default_factory=Request)
     #: Every response that was paid for, kept or not, until it is counted.
     responses: list[ModelResponse] = field(default_factory=list)
+
+    async def before_sending(self, model: Model) -> None:
+        try:
+            await self.allow(model)
+        except Exception:
+            self.request.was_unready, self.request.error = True, None
+            raise
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
@@ -122,7 +134,7 @@ class _WatchedTools(WrapperToolset[Any]):
         try:
             return await work
         except Exception:
-            self.sender.request.tools_failed = True
+            self.sender.request.was_unready = True
             raise
 
 
@@ -146,6 +158,7 @@ class _Watched(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         options = model_settings, model_request_parameters
+        await self._sender.before_sending(self.wrapped)
         with self._sender.request.sending():
             mended = repair_history(messages, self.wrapped, *options)
             response = await self.wrapped.request(mended, *options)
@@ -161,6 +174,7 @@ class _Watched(WrapperModel):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
         options, request = (model_settings, model_request_parameters), self._sender.request
+        await self._sender.before_sending(self.wrapped)
         async with AsyncExitStack() as stack:
             with request.sending():  # not around the yield, where the reader's errors come in
                 mended = repair_history(messages, self.wrapped, *options)

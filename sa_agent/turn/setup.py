@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import os
 import re
@@ -24,7 +23,7 @@ from ..core import compat
 from ..core.lease import Lease
 from ..errors import ConfigError
 from ..state.encoding import clean_text
-from .toolset import tools_for
+from .toolset import Tools, tools_for
 
 # How often a model may get a tool's arguments, or the schema, wrong in a row.
 _RETRIES = 3
@@ -48,12 +47,13 @@ class Setup:
     #: What the document records, and uses when no model is configured.
     model_name: str
     instructions: str | None
+    #: Works them out again. For use inside a call.
+    instruct: Callable[[], str | None]
     settings: Any
     has_tools: bool
     #: Whether the output is the text of the last response, with no schema.
     plain_text: bool
-    #: The names of the tools that wait for approval.
-    confirm: frozenset[str]
+    tools: Tools
     toolsets: list[Any]
     instrumentation: list[Any]
     logger: logging.Logger | logging.LoggerAdapter[Any] | None
@@ -68,20 +68,12 @@ def set_up(
     """Runs inside a call, so the app's functions may use the row and its session."""
     spec, row, config = lease.spec, lease.row, lease.spec.config
 
-    def settled(value: Any, name: str) -> Any:
-        if not inspect.iscoroutine(value):
-            return value
-        if lease.bridge.wait_for is None:
-            value.close()
-            raise ConfigError(f"{name} of {spec.name} is async, which needs an AsyncSession.")
-        return lease.bridge.wait_for(value)
-
     def option(name: str) -> Any:
         value = getattr(config, name)
-        return settled(value(row), name) if callable(value) else value
+        return lease.settled(value(row), name) if callable(value) else value
 
     def hook(name: str) -> Any:
-        return settled(getattr(row, name)(), name) if hasattr(row, name) else None
+        return lease.settled(getattr(row, name)(), name) if hasattr(row, name) else None
 
     choice: Any = override_for(spec.cls)
     provider = None
@@ -92,9 +84,13 @@ def set_up(
         choice = options.get("model") or from_hook or option("model") or stored_model
     model = resolve_model(choice, provider, loop, lease.label)
 
-    instructions = options["instructions"] if "instructions" in options else option("instructions")
-    if not isinstance(instructions, str | None):
-        raise ConfigError(f"The instructions of {spec.name} must be a string: {instructions!r}.")
+    def instruct() -> str | None:
+        text = options["instructions"] if "instructions" in options else option("instructions")
+        if not isinstance(text, str | None):
+            raise ConfigError(f"The instructions of {spec.name} must be a string: {text!r}.")
+        return text and clean_text(text)
+
+    instructions = instruct()
     layers = (option("settings"), hook("set_context"), options.get("settings"))
     if not all(isinstance(layer, Mapping | None) for layer in layers):
         raise ConfigError(f"The settings and set_context() of {spec.name} must be dicts.")
@@ -108,22 +104,23 @@ def set_up(
     toolsets = list(option("toolsets") or ())
     # The tools of toolsets and capabilities are known only once the graph runs.
     if config.confirm and not (toolsets or config.capabilities):
-        spec.check_confirm(tools.names)
+        spec.check_confirm(tools.options)
 
     tracer = hook("set_tracer") or option("tracer")
     logger = tracer if isinstance(tracer, logging.Logger | logging.LoggerAdapter) else None
-    has_tools = bool(tools.names or toolsets or config.capabilities)
+    has_tools = bool(tools.options or toolsets or config.capabilities)
     schema = options.get("schema", config.schema)
     return Setup(
         agent=_agent(spec.name, None if schema is None else _ByIdentity(schema), has_tools),
         model=model,
         model_name=choice if isinstance(choice, str) else f"{model.system}:{model.model_name}",
-        instructions=instructions and clean_text(instructions),
+        instructions=instructions,
+        instruct=instruct,
         settings={key: value for layer in layers for key, value in (layer or {}).items()} or None,
         has_tools=has_tools,
         plain_text=schema in (None, str),
-        confirm=tools.confirm,
-        toolsets=[tools.toolset, *toolsets] if tools.names else toolsets,
+        tools=tools,
+        toolsets=[tools.toolset, *toolsets] if tools.options else toolsets,
         instrumentation=[] if tracer is None or logger else [_instrumentation(tracer, spec.name)],
         logger=logger,
     )

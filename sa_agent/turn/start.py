@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..core.protocols import Repository, turn_state
-from ..errors import Cancelled, InputError, mentioning
-from ..state.approval import Decision, StoredApproval
-from ..state.document import Document, OpenTurn
+from ..errors import Cancelled, InputError
+from ..state.approval import StoredApproval
+from ..state.document import Document
 from ..state.encoding import digest
 from ..state.entry import Entry
+from ..state.open_turn import OpenTurn
 from ..state.query import Query
 from ..state.reply import Reply, reply_from
 from ..state.turn_state import TurnState
@@ -28,47 +29,30 @@ Start: TypeAlias = Callable[[Repository, TurnState, Any], Outcome]
 def with_prompt(
     entry: Entry, key: str | None, repository: Repository, state: TurnState, schema: Any
 ) -> Outcome:
-    turn, prompt = state.document.turn, digest(entry.text, entry.body, entry.files)
+    turn, prompt = state.document.turn, digest_of(entry)
+    if turn and turn.replacing and (old := turn.replacing.displaced) and old.key == key:
+        state.abandon_replacement()  # this may be the call that began the displaced turn, again
+        turn = state.document.turn
     if key is not None:
-        found = repository.select(state.document, Query(key=key, with_files=False))
-        if any(seen.marks.get("prompt", prompt) != prompt for seen in found):
-            raise InputError(
-                f"{repository.label} has already used this key= for a different prompt. "
-                "Give each request a key of its own."
-            )
+        found = repository.select(state.document, Query(key=key, with_files=False, superseded=True))
+        live = [seen for seen in found if not seen.superseded]
+        if any(seen.role == "user" and not _is_same(seen, entry) for seen in live):
+            raise key_in_use(repository.label)
         if turn and turn.key == key:
-            return _continue(state, schema)
-        if found and (outcome := _again(key, prompt, found[-1].turn, repository, state, schema)):
+            return go_on(state, schema)
+        if live and (outcome := _again(key, prompt, live[-1].turn, repository, state, schema)):
             return outcome
-        entry = replace(entry, key=key, marks={**entry.marks, "prompt": prompt})
-    elif turn and turn.prompt == prompt:
-        return _continue(state, schema)
+        if found and not live:
+            raise Cancelled(
+                f"The turn of {repository.label} with this key= is superseded, and asking again "
+                "could repeat its tools. Read messages(), then ask again with a new key."
+            )
+        entry = keyed(entry, key)
+    elif turn and turn.prompt == prompt and state.actor == entry.actor and not _has_lapsed(state):
+        return go_on(state, schema)
     state.begin(prompt=prompt, key=key)
     state.add(entry)
     return True
-
-
-def with_decision(
-    id: str, decision: Decision, repository: Repository, state: TurnState, schema: Any
-) -> Outcome:
-    document = state.document
-    request = next((held for held in document.approvals if held.approval.id == id), None)
-    if request is not None:
-        if request.decision is None:
-            state.update(request := replace(request, decision=decision))
-            name = "approve" if decision.status == "approved" else "deny"
-            document.log("command", name, request.approval.name, approval=request.record())
-        _check_agrees(decision, request.record(), repository.label)
-        return _bring_outcome(state, request)
-    found = repository.select(document, Query(key=id)) if id.isalnum() else []
-    if not found or "approval" not in found[-1].metadata:
-        unknown = InputError(f"{repository.label} has no approval {id!r}. See pending().")
-        raise mentioning("pending()", unknown)
-    _check_agrees(decision, found[-1].metadata["approval"], repository.label)
-    turn = found[-1].turn
-    if document.turn and document.turn.seq == turn:
-        return _continue(state, schema)
-    return reply_from(_turn_entries(repository, state, turn), state.pending(turn), schema)
 
 
 def resume(repository: Repository, state: TurnState, schema: Any) -> Outcome:
@@ -76,20 +60,49 @@ def resume(repository: Repository, state: TurnState, schema: Any) -> Outcome:
     if turn and not turn.paused:
         return True
     if decided := next((held for held in state.document.approvals if held.decision), None):
-        return _bring_outcome(state, decided)
-    return _continue(state, schema) if turn else False
+        return bring_outcome(state, decided)
+    return go_on(state, schema) if turn and not _has_lapsed(state) else False
+
+
+def digest_of(prompt: Entry) -> str:
+    return digest(prompt.text, prompt.body, prompt.files, *filter(None, [prompt.name]))
+
+
+def keyed(prompt: Entry, key: str) -> Entry:
+    return replace(prompt.marked(prompt=digest_of(prompt)), key=key)
+
+
+def key_in_use(label: str) -> InputError:
+    return InputError(
+        f"{label} has already used this key= for a different prompt or actor. "
+        "Give each request a key of its own."
+    )
+
+
+def _is_same(stored: Entry, prompt: Entry) -> bool:
+    given = digest_of(prompt)
+    return bool(stored.marks.get("prompt", given) == given and stored.actor == prompt.actor)
+
+
+def _has_lapsed(state: TurnState) -> bool:
+    """Whether the open turn is paused for nothing but approvals that have expired."""
+    turn, approvals = state.turn, state.document.approvals
+    is_expired = any(r.turn == turn.seq and r.is_expired(state.claimed_at) for r in approvals)
+    return turn.paused and is_expired and not any(state.waiting(turn.seq))
 
 
 def _again(
     key: str, prompt: str, turn: int, repository: Repository, state: TurnState, schema: Any
 ) -> Outcome:
     """What became of the closed turn with this key. False if it has made way for a new one."""
-    document, entries = state.document, _turn_entries(repository, state, turn)
+    document, entries = state.document, turn_entries(repository, state, turn)
     requests = [held for held in document.approvals if held.key == key]
     if decided := next((held for held in requests if held.decision), None):
-        return _bring_outcome(state, decided)
-    if requests or any("final" in entry.marks for entry in entries):
-        return reply_from(entries, [held.approval for held in requests], schema)
+        return bring_outcome(state, decided)
+    pending = [held.approval for held in requests if held.is_pending(state.claimed_at)]
+    deferred = [held.deferred for held in document.deferred if held.key == key]
+    if pending or deferred or any("final" in entry.marks for entry in entries):
+        return reply_from(entries, schema, pending, deferred)
     has_acted = any(entry.tool_calls for entry in entries)
     # Its consumer left in the middle of the answer, as opposed to a cancel().
     can_go_on = "left" in entries[-1].marks if has_acted else all(map(_is_cut, entries[1:]))
@@ -121,30 +134,22 @@ def _drop(document: Document, entries: Iterable[Entry]) -> None:
         document.drop(entry.seq, entry.seq)
 
 
-def _check_agrees(decision: Decision, record: dict[str, Any], label: str) -> None:
-    if record["status"] != decision.status:
-        by = f" by {record['by']}" if record["by"] else ""
-        raise InputError(
-            f"The call {record['name']} of {label} was already {record['status']}{by} "
-            f"at {record['decided_at']}."
-        )
-
-
-def _continue(state: TurnState, schema: Any) -> Outcome:
-    if state.turn.paused:
-        return reply_from(state.entries, state.pending(state.turn.seq), schema)
+def go_on(state: TurnState, schema: Any) -> Outcome:
+    if state.turn.paused and not _has_lapsed(state):
+        return reply_from(state.entries, schema, *state.waiting(state.turn.seq))
+    state.document.turn = replace(state.turn, paused=False)
     return True
 
 
-def _bring_outcome(state: TurnState, request: StoredApproval) -> bool:
+def bring_outcome(state: TurnState, request: StoredApproval) -> bool:
     """Run a decided call where it was asked, or in a turn of its own if that one is closed."""
     turn = state.document.turn
     if turn and any(request.covers(call) for call in state.unanswered()):
         state.document.turn = replace(turn, paused=False)
-    elif not (turn and turn.approval == request.approval.id):
-        state.begin(key=request.key, approval=request.approval.id)
+    elif not (turn and turn.approval == request.id):
+        state.begin(key=request.key, approval=request.id)
     return True
 
 
-def _turn_entries(repository: Repository, state: TurnState, turn: int) -> list[Entry]:
+def turn_entries(repository: Repository, state: TurnState, turn: int) -> list[Entry]:
     return repository.select(state.document, Query(turn=turn, after=turn - 1, with_files=False))

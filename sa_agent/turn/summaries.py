@@ -6,16 +6,18 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from pydantic_ai import Agent, capture_run_messages
+from pydantic_ai import Agent, RunContext, capture_run_messages
+from pydantic_ai.capabilities import Hooks
 from pydantic_ai.exceptions import UnexpectedModelBehavior
-from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import Model
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
 
 from ..config import Compact, Window
 from ..core.lease import Lease
 from ..memory.search import SUMMARY
-from ..state import model_messages, withholding
+from ..state import withholding
 from ..state.encoding import clean_text, dumps, now
 from ..state.entry import Entry
 from ..state.fact import Note
@@ -25,6 +27,7 @@ from . import window
 from .blame import Fault, fault_of
 from .endings import check_not_refused, with_finish_reason
 from .setup import Setup, override_for, resolve_model
+from .spending import Budget, paid_for
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. Given the summary so far and the next "
@@ -79,12 +82,14 @@ class Summarizer:
         if rule.model is not None and override_for(spec.cls) is None:
             model = resolve_model(rule.model, None, asyncio.get_running_loop(), lease.label)
         self._lease = lease
+        self._budget = Budget(lease)
+        self._responses: list[ModelResponse] = []
         self._reader = setup.model.model_id
         self._agent = Agent(
             model,
             name=f"{spec.name} summary",
             instructions=rule.instructions or INSTRUCTIONS,
-            capabilities=setup.instrumentation,
+            capabilities=[*setup.instrumentation, Hooks(before_model_request=self._before)],
         )
         self._piece = min(2 * (model.context_window or _ASSUMED_CONTEXT), _LARGEST_PIECE)
 
@@ -130,14 +135,28 @@ class Summarizer:
                 transcript = transcript[len(piece) :]
         return text
 
+    async def _before(
+        self, ctx: RunContext[Any], request: ModelRequestContext, /
+    ) -> ModelRequestContext:
+        self._count(ctx.messages)  # a blank response is asked for again
+        await self._budget.allow(request.model)
+        return request
+
+    def _count(self, messages: Sequence[ModelMessage]) -> None:
+        responses = [message for message in messages if isinstance(message, ModelResponse)]
+        for response in responses[len(self._responses) :]:
+            self._responses.append(response)
+            for usage in paid_for([response], []):
+                self._lease.state.document.pay(usage)
+
     async def _ask(self, prompt: str) -> str:
+        self._responses = []
         with capture_run_messages() as messages:
             try:
                 result = await self._agent.run(prompt)
             finally:
-                for message in messages:
-                    if isinstance(message, ModelResponse):
-                        self._lease.state.document.usage += model_messages.usage_of(message)
+                self._count(messages)
+        self._budget.check_priced(result.response)
         check_not_refused(response := with_finish_reason(result.response))
         if response.finish_reason == "length" or not result.output.strip():
             raise UnexpectedModelBehavior(

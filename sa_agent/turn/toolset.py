@@ -18,6 +18,7 @@ from pydantic_ai.exceptions import UserError
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..memory.tools import memory_tools
+from ..state.approval import UniqueBy
 from ..tools import ToolContext, ToolOptions, options_of
 
 
@@ -35,11 +36,34 @@ class Invocation(Protocol):
 current: contextvars.ContextVar[Invocation] = contextvars.ContextVar("sa_agent_invocation")
 
 
+_PLAIN = ToolOptions()
+_IS_METHOD = "__sa_agent_method__"
+
+
 @dataclass(frozen=True)
 class Tools:
+    """Those that we know before the graph runs: methods, and the functions in ``tools=``."""
+
     toolset: FunctionToolset[Any]
-    names: list[str]
+    options: dict[str, ToolOptions]
+    #: The names of all tools, a toolset's too, whose every call waits for approval.
     confirm: frozenset[str]
+    #: The names of those that run in the row's session.
+    methods: frozenset[str]
+
+    def options_of(self, name: str) -> ToolOptions:
+        return self.options.get(name, _PLAIN)
+
+    def unique_by(self, name: str) -> UniqueBy:
+        if (names := self.options_of(name).unique_by) is None:
+            return None
+        arguments = _arguments(self.toolset.tools[name])
+        return {each: arguments[each].get("default") for each in names}
+
+
+def _arguments(tool: Tool[Any]) -> dict[str, Any]:
+    arguments: dict[str, Any] = tool.function_schema.json_schema.get("properties", {})
+    return arguments
 
 
 def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
@@ -55,11 +79,18 @@ def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
     names = [tool.name for tool, _ in pairs]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"{spec.name} has two tools named {twice[0]!r}. Rename one.")
-    confirm = {tool.name for tool, options in pairs if options.confirm}
+    for tool, options in pairs:
+        if unknown := [name for name in options.unique_by or () if name not in _arguments(tool)]:
+            raise ConfigError(
+                f"The unique_by of the tool {tool.name} of {spec.name} names {unknown[0]!r}, which "
+                f"is not one of its arguments: {', '.join(_arguments(tool)) or 'it has none'}."
+            )
+    confirm = {t.name for t, options in pairs if options.confirm and not callable(options.confirm)}
     tools = Tools(
         FunctionToolset([tool for tool, _ in pairs]),
-        names,
+        {tool.name: options for tool, options in pairs},
         frozenset({*confirm, *spec.config.confirm}),
+        frozenset(tool.name for tool, _ in pairs if getattr(tool.function, _IS_METHOD, False)),
     )
     if not callable(spec.config.tools):
         built["tools"] = tools
@@ -67,9 +98,9 @@ def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
 
 
 def _plain(spec: Spec, row: Any, function: Any) -> tuple[Tool[Any], ToolOptions]:
-    options = options_of(function)
     if isinstance(function, Tool):
-        return function, options
+        return function, options_of(function.function)
+    options = options_of(function)
     if not callable(function):
         raise ConfigError(f"The tools of {spec.name} must be functions, not {function!r}.")
     if inspect.ismethod(function) and function.__self__ is row:
@@ -125,5 +156,6 @@ def _adapt(function: Any, method: str | None, timeout: float | None) -> Callable
     adapted.__signature__ = inspect.Signature(shown)
     adapted.__annotations__ = {name: hint for name, hint in hints.items() if name not in contexts}
     adapted.__name__ = adapted.__qualname__ = function.__name__
+    setattr(adapted, _IS_METHOD, method is not None)
     adapted.__doc__ = inspect.getdoc(function)
     return typing.cast(Callable[..., Any], adapted)

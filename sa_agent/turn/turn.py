@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,9 +15,11 @@ from pydantic_ai.exceptions import UsageLimitExceeded
 from pydantic_core import to_jsonable_python
 
 from ..config import Window
+from ..core.actors import Acting
 from ..core.lease import Lease, log
-from ..errors import AgentError, Cancelled, ConfigError, LeaseLost
-from ..events import ApprovalEvent, DoneEvent, TextEvent
+from ..core.protocols import Change
+from ..errors import AgentError, Cancelled, LeaseLost
+from ..events import ApprovalEvent, DeferredEvent, DoneEvent, TextEvent
 from ..memory import facts, prompts
 from ..memory.protocols import index_of
 from ..memory.recall import Recaller
@@ -27,13 +30,14 @@ from ..state.encoding import dumps, pack
 from ..state.entry import Entry, note
 from ..state.message import Summary
 from ..state.reply import Reply, reply_from
-from ..state.turn_state import TurnState
-from . import approved_calls, summaries, takeover, window
+from ..state.turn_state import TurnState, effects_of, has_run
+from . import approved_calls, pausing, replacing, summaries, takeover, window
 from .failures.recovery import Recovery
 from .history import History
 from .loop import AgentLoop
 from .reporter import Reporter
 from .setup import Setup, set_up
+from .spending import Budget
 from .start import Outcome, Start
 
 
@@ -54,63 +58,81 @@ class Turn:
 
     async def take(self, start: Start, *, repeatable: bool = True) -> Reply[Any] | None:
         """``repeatable`` is whether the same call again would know this turn, however it ends."""
+        with Acting(self._lease.row) as asker:
+            reply = await self._reply(partial(self._begin, start, asker), repeatable)
+        if reply is None:
+            return None
+        for approval in reply.pending:
+            await self._reporter.emit(ApprovalEvent(approval, seq=reply.seq))
+        for deferred in reply.deferred:
+            await self._reporter.emit(DeferredEvent(deferred, seq=reply.seq))
+        await self._reporter.emit(DoneEvent(reply, seq=reply.seq))
+        return reply
+
+    async def _reply(
+        self, begin: Change[tuple[Outcome, bool]], repeatable: bool
+    ) -> Reply[Any] | None:
         lease, began, is_claimed = self._lease, time.monotonic(), False
         try:
-            outcome = await lease.claim(partial(self._begin, start))
+            outcome = await lease.claim(begin)
             if outcome is True:  # there is a turn to run
                 repeatable |= not self._setup.has_tools
                 is_claimed = True
                 outcome = await lease.keep_alive(self._answer())
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
                 await self._embed()
-            elif outcome and outcome.text and not outcome.pending:
-                await self._reporter.text(TextEvent(outcome.text))
+            elif outcome and outcome.text and not (outcome.pending or outcome.deferred):
+                await self._reporter.text(TextEvent(outcome.text, seq=outcome.seq))
         except BaseException as error:
             self._reporter.trace("turn stopped by %s", type(error).__name__)
+            if is_claimed:
+                _note_approved_calls(error, lease.state.entries)
             await self._stop(error)
             if isinstance(error, LeaseLost) and is_claimed and not repeatable:
                 await takeover.check_repeatable(lease, error)
             raise
-        if outcome is False:
-            return None
-        for approval in outcome.pending:
-            await self._reporter.emit(ApprovalEvent(approval))
-        await self._reporter.emit(DoneEvent(outcome))
-        return outcome
+        return outcome or None
 
-    async def compact(self, keep: int) -> Summary | None:
+    async def compact(self, keep: int, actor: Any) -> Summary | None:
         lease = self._lease
 
         def begin(state: TurnState) -> tuple[list[Entry], bool]:
             document = state.document
-            before = document.turn.seq if document.turn else document.seq + 1
+            before = state.begins_at if document.turn else document.seq + 1
             uncovered = window.earlier(lease.repository, document, before, None, "")
             if entries := summaries.all_but(uncovered, Window(messages=keep), ""):
                 self._set_up(state)
             return entries, bool(entries)
 
-        try:
-            if entries := await lease.claim(begin):
-                await lease.keep_alive(self._fold(entries))
-        finally:
-            await lease.release(lambda state: None)  # a summary that failed was paid for
+        with Acting(lease.row, actor):
+            try:
+                if entries := await lease.claim(begin):
+                    await lease.keep_alive(self._fold(entries))
+            finally:
+                await lease.release(_nothing)  # a summary that failed was paid for
         await self._embed()
         return lease.state.document.summary
 
-    def _begin(self, start: Start, state: TurnState) -> tuple[Outcome, bool]:
+    def _begin(self, start: Start, asker: Acting, state: TurnState) -> tuple[Outcome, bool]:
         """The claim's change: gives the `start.Outcome`, and whether to take the lease.
 
         All that can be checked before the prompt is saved happens here.
         """
         repository, spec, document = self._lease.repository, self._spec, state.document
+        told, undecided = document.seq, [r.id for r in document.approvals if not r.decision]
         outcome = start(repository, state, self._schema)
         if outcome is not True:
             return outcome, False
+        state.settle_expired()
+        asker.actor = state.actor
         self._set_up(state)
+        approved_calls.check_edits(state, undecided, self._setup.tools, repository.label)
+        Budget(self._lease).check_model(self._setup.model)
         document.model = self._setup.model_name
         limit = None if spec.config.compact else spec.window
         model = self._setup.model.model_id
-        earlier = window.earlier(repository, document, state.turn.seq, limit, model)
+        past = replace(document, summary=state.summary)
+        earlier = window.earlier(repository, past, state.begins_at, limit, model)
         self._history = History(self._lease, state, model, earlier)
         if budget := spec.facts:
             known = facts.live(repository, document).values()
@@ -119,7 +141,7 @@ class Turn:
             self._history.before()
             if len(state.entries) > 1:
                 model_messages.to_messages(state.entries)
-        self._reporter.begin(repository.label, self._setup.logger, document.seq)
+        self._reporter.begin(repository.label, self._setup.logger, told)
         self._reporter.trace("turn began with %s", document.model)
         return True, True
 
@@ -137,7 +159,12 @@ class Turn:
         self._recovery = Recovery(lease, self._setup, loop, self._history)
         output = await self._recovery.to_end()
         if isinstance(output, DeferredToolRequests):
-            return await lease.save(lambda draft: self._pause(draft, output), hold=False)
+            pause = partial(pausing.pause, lease.repository, self._setup.tools, output)
+            awaits_result = bool(output.calls or lease.state.document.deferred)
+            if (reply := await lease.save(pause, hold=False, locked=awaits_result)) is None:
+                lease.check_cancelled()
+            assert reply is not None
+            return reply
         return await lease.save(lambda draft: self._finish(draft, output), hold=False)
 
     async def _recalled(self) -> Entry | None:
@@ -145,7 +172,7 @@ class Turn:
         prompt = next((e.text for e in lease.state.entries if e.role == "user"), None)
         if recall is None or prompt is None or index_of(lease.repository) is None:
             return None
-        shown_from = next((entry.seq for entry in self._history.shown), lease.state.turn.seq)
+        shown_from = next((entry.seq for entry in self._history.shown), lease.state.begins_at)
         search = Search(text=prompt, k=recall.k, min_score=recall.min_score, shown_from=shown_from)
         hits = await Recaller(lease).search(search)
         block = prompts.hits_block(hits, prompt, recall.tokens)
@@ -160,32 +187,20 @@ class Turn:
         summary, earlier = self._history.summary, self._history.earlier
         if rule and (entries := summaries.due(rule, self._setup.model, summary, earlier)):
             try:
+                if lease.state.turn.replacing:  # which changes nothing unless it is answered
+                    draft = await summaries.Summarizer(lease, self._setup).draft(summary, entries)
+                    return self._history.summarized(draft, saved=False)
                 await self._fold(entries)
             except AgentError:
                 raise
             except Exception:  # the turn may well succeed without it
                 log.warning("The summary of %s failed.", lease.label, exc_info=True)
-            self._history.summarized(lease.state.document.summary, saved=True)
-
-    def _pause(self, state: TurnState, requests: DeferredToolRequests) -> Reply[Any]:
-        if requests.calls:
-            raise ConfigError(
-                f"The tool {requests.calls[0].tool_name} of {self._lease.label} deferred its "
-                "result, which sa_agent does not support. Use confirm= to pause a turn."
-            )
-        waiting = {part.tool_call_id for part in requests.approvals}
-        for call in state.unanswered():
-            if call.id in waiting:
-                state.ask_approval(call)
-            else:
-                why = "there is no such tool, or it does not take these arguments."
-                approved_calls.check_not_approved(state, call, self._lease.label, why)
-        state.document.turn = replace(state.turn, paused=True)
-        return reply_from(state.entries, state.pending(state.turn.seq), None)
+            self._history.summarized(lease.state.summary, saved=True)
 
     def _finish(self, state: TurnState, output: Any) -> Reply[Any]:
+        replacing.adopt(self._lease.repository, state)
         turn, entries = state.turn, state.entries
-        reply = reply_from(entries, [], None)
+        reply = reply_from(entries)
         marks: dict[str, Any] = {"final": 1}
         text = reply.text
         if not isinstance(output, str) or output != text:
@@ -202,26 +217,55 @@ class Turn:
     async def _stop(self, error: BaseException) -> None:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
         lease, loop = self._lease, self._agent_loop
-        if not lease.repository.holding or loop is None or isinstance(error, LeaseLost):
-            await lease.release(TurnState.close if isinstance(error, Cancelled) else None)
+        if not lease.repository.holding or isinstance(error, LeaseLost):
+            await lease.release()
             return
-        if isinstance(error, approved_calls.CannotRun):
-            await lease.release(partial(approved_calls.reopen, error.id))
+        if isinstance(error, approved_calls.NotRun):
+            await lease.release(partial(approved_calls.reopen, error))
             return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
-        if isinstance(error, Cancelled) or not isinstance(error, Exception):
+        if loop and (isinstance(error, Cancelled) or not isinstance(error, Exception)):
             ended |= loop.record_partial({} if ended else {"left": 1})
-        blocked = loop.was_blocked(error)
+        blocked = bool(loop and loop.was_blocked(error))
         suspicion = self._recovery and self._recovery.suspicion
 
         def change(state: TurnState) -> None:
+            if _has_done_nothing(state):
+                state.abandon_replacement()
+                return
             for entry in state.since_response():
                 if blocked:
                     state.rewrite(withholding.blocked(entry))
                 elif suspicion:
                     state.rewrite(withholding.suspected(entry, suspicion))
             state.document.turn = replace(state.turn, refused=blocked or bool(suspicion))
-            if ended:
-                state.close()
+            if isinstance(error, Cancelled):
+                state.cancel()
+            elif ended:
+                state.give_up()
 
         await lease.release(change)
+
+
+def _nothing(state: TurnState) -> None:
+    """For a save that is only to record what was paid."""
+
+
+def _has_done_nothing(state: TurnState) -> bool:
+    """Whether it is a replacement that has no tool's work for ``resume()`` to go on from."""
+    if (replacing := state.turn.replacing) is None:
+        return False
+    new = [entry for entry in state.entries if entry.seq >= replacing.first]
+    is_running = any(call.id in state.turn.started for call in state.unanswered())
+    return not (is_running or effects_of(new))
+
+
+def _note_approved_calls(error: BaseException, entries: list[Entry]) -> None:
+    """The error is the provider's own, and would read as if the approval had failed."""
+    for entry in entries:
+        if entry.role != "user" and has_run(entry) and (record := entry.metadata.get("approval")):
+            with suppress(AttributeError):  # a frozen one
+                error.add_note(
+                    f"The approved call of {record['name']} has run, and its result is saved: "
+                    f"see outcome({record['id']!r}). Only the reply is missing: call resume()."
+                )

@@ -72,7 +72,7 @@ def test_a_saved_file_reads_however_an_editor_saved_it(agent, tmp_path, encoding
         ({"string": ""}, StateError, "damaged"),
         ({"string": "null"}, StateError, "no saved conversation"),
         ({"string": "[" * 100_000}, StateError, "nested too deeply"),
-        ({"data": {"sa_agent": 2}}, StateError, "Upgrade sa_agent"),
+        ({"data": {"sa_agent": 3}}, StateError, "Upgrade sa_agent"),
         ({"data": {"sa_agent": 1, "messages": [], "in_table": 1}}, StateError, "history table"),
     ],
     ids=range(8),

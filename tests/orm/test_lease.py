@@ -60,6 +60,10 @@ def test_everything_that_writes_gets_busy_and_nothing_that_reads_waits(sync_app,
             agent.resume,
             agent.compact,
             agent.erase,
+            agent.regenerate,
+            lambda: agent.edit(1, "x"),
+            lambda: agent.redact(1),
+            lambda: agent.resolve("id"),
         ):
             with pytest.raises(Busy, match="Ticket 1"):
                 write()

@@ -15,30 +15,7 @@ from sqlalchemy.orm import object_session
 from sa_agent import Cancelled, tool
 from sa_agent.testing import call
 from tests.support.apps import ASYNC, SYNC, App
-from tests.support.workers import Worker, context
-
-
-def prepared(app, *replies, **options):
-    """No connection may be open when the test forks."""
-
-    def prepare():
-        app.ticket(*replies, **options)
-        app.close_sessions()
-        app.engine.dispose()
-
-    app.run(prepare)
-    return app
-
-
-def read(app, reader):
-    def work():
-        try:
-            return reader()
-        finally:
-            app.close_sessions()
-            app.engine.dispose()
-
-    return app.run(work)
+from tests.support.workers import Worker, context, die_at, expire_lease, prepared, read
 
 
 def check_eighty_turns(app):
@@ -91,26 +68,6 @@ def three_tools(request):
         ToolCallPart("pay", {"cents": cents}, f"call_{at}") for at, cents in enumerate(amounts)
     ]
     return calls or "All paid"
-
-
-def die_at(app, point):
-    """``kill -9`` just before and just after each commit in turn."""
-    count, commit = itertools.count(), app.engine.dialect.do_commit
-
-    def do_commit(connection):
-        if next(count) == point:
-            os.kill(os.getpid(), signal.SIGKILL)
-        commit(connection)
-        if next(count) == point:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    app.engine.dialect.do_commit = do_commit
-
-
-def expire_lease(app):
-    app.sql(
-        "UPDATE tickets SET data_lease = '2001-01-01 00:00:00.000000' WHERE data_lease IS NOT NULL"
-    )
 
 
 @pytest.mark.parametrize("kind", SYNC + ASYNC)

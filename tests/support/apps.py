@@ -10,6 +10,7 @@ MySQL.
 """
 
 import asyncio
+import json
 import uuid
 from contextlib import contextmanager
 
@@ -177,6 +178,10 @@ class App:
     def all(self, statement):
         with self.Session() as session:
             return session.scalars(statement).all()
+
+    def format(self):
+        """That of ticket 1's document."""
+        return json.loads(self.stored()[0][0])["sa_agent"]
 
     def paid(self):
         return self.all(select(self.Refund.cents).order_by(self.Refund.id))

@@ -1,6 +1,9 @@
 """Real processes that work on an app's ticket. Forked, so that they start at once."""
 
+import itertools
 import multiprocessing
+import os
+import signal
 import traceback
 import warnings
 
@@ -43,3 +46,46 @@ class Worker:
         finally:
             self.process.kill()
             self.process.join()
+
+
+def prepared(app, *replies, **options):
+    """No connection may be open when the test forks."""
+
+    def prepare():
+        app.ticket(*replies, **options)
+        app.close_sessions()
+        app.engine.dispose()
+
+    app.run(prepare)
+    return app
+
+
+def read(app, reader):
+    def work():
+        try:
+            return reader()
+        finally:
+            app.close_sessions()
+            app.engine.dispose()
+
+    return app.run(work)
+
+
+def die_at(app, point):
+    """``kill -9`` just before and just after each commit in turn."""
+    count, commit = itertools.count(), app.engine.dialect.do_commit
+
+    def do_commit(connection):
+        if next(count) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+        commit(connection)
+        if next(count) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    app.engine.dialect.do_commit = do_commit
+
+
+def expire_lease(app):
+    app.sql(
+        "UPDATE tickets SET data_lease = '2001-01-01 00:00:00.000000' WHERE data_lease IS NOT NULL"
+    )

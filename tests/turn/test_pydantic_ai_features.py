@@ -85,12 +85,14 @@ def test_a_hook_can_answer_for_a_tool_or_for_the_model(one_app):
 
 
 @pytest.mark.parametrize("kind", ["external", "question"])
-def test_a_deferred_result_is_a_config_error(kind):
+def test_a_deferred_call_waits_for_its_result(kind):
     def later() -> str:
         raise CallDeferred(kind=kind)
 
-    with pytest.raises(ConfigError, match=r"later .* deferred its result"):
-        Agent(model=ScriptedModel(call("later")), tools=[later]).ask("Go")
+    agent = Agent(model=(model := ScriptedModel(call("later"), "Thanks")), tools=[later])
+    [deferred] = agent.talk("Go").deferred
+    assert agent.resolve(deferred.id, "Here").text == "Thanks"
+    assert model.requests[-1].results == ["Here"]
 
 
 @pytest.mark.parametrize(

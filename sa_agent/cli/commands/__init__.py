@@ -6,8 +6,10 @@ slow to import waits until ``run``, so that ``--help`` stays quick.
 
 from . import (
     approve,
+    cancel,
     chat,
     check,
+    deferred,
     demo,
     deny,
     erase,
@@ -18,7 +20,9 @@ from . import (
     migration,
     pending,
     prune,
+    redact,
     reindex,
+    resolve,
     resume,
     search,
     show,
@@ -28,7 +32,7 @@ from . import (
 COMMANDS = (
     *(init, migration, check, reindex),
     *(list_, show, search, stats),
-    *(chat, pending, approve, deny, resume),
-    *(export, import_, prune, erase),
+    *(chat, pending, approve, deny, deferred, resolve, resume, cancel),
+    *(export, import_, prune, redact, erase),
     demo,
 )

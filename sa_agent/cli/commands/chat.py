@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from ...approval import Approval
-from ...errors import Busy, Cancelled, InputError
+from ...errors import Busy, Cancelled, InputError, OverBudget
 from ...state.reply import Reply
 from .. import options, terminal, transcript, turns
 from ..database import on_rows
@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_key(parser)
     options.add_turn(parser)
     options.add_decider(parser)
+    about = 'who is asking, as in {"id": 7, "role": "staff"}'
+    parser.add_argument("--actor", type=options.json_value, metavar="JSON", help=about)
 
 
 @on_rows("Cannot chat")
@@ -52,6 +54,7 @@ class _Chat:
         self.status = Status.DONE
         self._row = partial(rows.one, arguments.key)
         self._by = turns.decider(arguments)
+        self._actor = arguments.actor
         self._asked: set[str] = set()
         self._text = transcript.Streamed()
         self._options = options.turn(arguments)
@@ -64,7 +67,7 @@ class _Chat:
         """Ask once about each pending call, and about those that the answers lead to."""
         while approval := self._unasked():
             self._asked.add(approval.id)
-            terminal.say(transcript.waiting(approval))
+            transcript.say_waiting(approval)
             if (approved := _answer()) is not None:
                 self._take(partial(self._decide, approval, approved))
 
@@ -73,7 +76,7 @@ class _Chat:
             return next((each for each in row.agent.pending() if each.id not in self._asked), None)
 
     def _stream(self, prompt: str, row: Row) -> Reply[Any]:
-        with closing(row.agent.stream(prompt, **self._options)) as events:
+        with closing(row.agent.stream(prompt, actor=self._actor, **self._options)) as events:
             for event in events:
                 if event.type == "tool_call":
                     self._text.close()
@@ -91,9 +94,10 @@ class _Chat:
         try:
             with self._row() as row, turns.running(row), closing(self._text):
                 reply = turn(row)
-                if reply.text and not (self._text.is_open or reply.pending):
+                if reply.text and not (self._text.is_open or reply.pending or reply.deferred):
                     self._text(reply.text)  # typed output does not stream
-        except (Busy, Cancelled, InputError, TurnFailed) as error:
+            transcript.say_waiting(*reply.deferred)
+        except (Busy, Cancelled, InputError, OverBudget, TurnFailed) as error:
             terminal.warn(described(error))
             self.status = Status.FAILED
 

@@ -40,6 +40,7 @@ def _record(rows: Rows, running: set[Key], row: Row) -> tables.Record:
         "running": row.key in running,
         "unfinished": seen.unfinished,
         "awaiting_approval": seen.pending,
+        "awaiting_result": seen.deferred,
     }
     return {
         **named,

@@ -22,11 +22,13 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
     waiting = rows.queries.awaiting_approval
     calls = rows.each_chosen(_calls, arguments.key, arguments.owner, waiting)
     found = sorted(chain.from_iterable(calls), key=lambda call: call["requested_at"])
+    if not arguments.json:
+        found = tables.without_blank(found, "actor", "expires_at")
     tables.show(found, as_json=arguments.json, empty="Nothing waits for approval.")
 
 
 def _calls(row: Row) -> list[tables.Record]:
-    fields = ("id", "requested_at", "name", "args")
+    fields = ("id", "requested_at", "name", "args", "actor", "expires_at")
     return [
         {"key": row.key, **{name: getattr(approval, name) for name in fields}}
         for approval in row.agent.pending()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ...errors import ConfigError, InputError
+from ...errors import ConfigError, InputError, OverBudget
 from .. import options, terminal, turns
 from ..database import on_rows
 from ..errors import TurnFailed
@@ -26,7 +26,7 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
         try:
             with turns.running(row):
                 reply = row.agent.resume(**options.turn(arguments))
-        except (ConfigError, InputError) as error:  # a model or a key may be this row's own
+        except (ConfigError, InputError, OverBudget) as error:  # each may be this row's alone
             raise TurnFailed(error) from error
         if reply is not None and not arguments.json:
             turns.report(row, reply, "Resumed")

@@ -1,4 +1,4 @@
-"""Show a row's conversation, facts and pending approvals."""
+"""Show a row's conversation, its facts, and the calls that wait."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_key(parser)
     options.add_filters(parser)
     parser.add_argument("--limit", type=options.count, metavar="N", help="only the newest N")
+    about = "also the messages that were regenerated or edited"
+    parser.add_argument("--superseded", action="store_true", help=about)
     options.add_json(parser)
 
 
@@ -22,12 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(rows: Rows, arguments: argparse.Namespace) -> None:
     with rows.one(arguments.key) as row:
         agent = row.agent
-        messages = agent.messages(limit=arguments.limit, **options.filters(arguments))
+        messages = agent.messages(
+            limit=arguments.limit, superseded=arguments.superseded, **options.filters(arguments)
+        )
         usage, summary, pending = agent.usage(), agent.summary(), agent.pending()
+        deferred = agent.deferred()
         facts = agent.facts() if rows.binding.spec.config.facts else {}
     if arguments.json:
         about = {"usage": usage, "summary": summary, "facts": facts, "pending": pending}
-        terminal.say_json({"key": row.key.plain, **about, "messages": messages})
+        terminal.say_json(
+            {"key": row.key.plain, **about, "deferred": deferred, "messages": messages}
+        )
         return
     terminal.heading(
         f"{row.label}: {terminal.some(usage.total_tokens, 'token')}, {cell(usage.cost)}"
@@ -42,5 +49,4 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
     transcript.show(messages)
     if not messages:
         terminal.say("No messages.")
-    for approval in pending:
-        terminal.say(transcript.waiting(approval))
+    transcript.say_waiting(*pending, *deferred)

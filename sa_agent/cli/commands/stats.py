@@ -73,5 +73,5 @@ def _records(arguments: argparse.Namespace, row: Row) -> list[Record]:
     counted = ("created_at", "model", "usage", "tool_calls")
     return [
         Record(kind="message", **common, **{name: getattr(message, name) for name in counted})
-        for message in row.agent.messages(**options.filters(arguments))
+        for message in row.agent.messages(superseded=True, **options.filters(arguments))
     ]

@@ -27,7 +27,10 @@ _BATCH = 1000
 
 def is_indexed(entry: Entry) -> bool:
     echo = entry.role == "tool" and entry.name in _UNINDEXED_TOOLS
-    return bool(entry.text.strip()) and not echo and unquotable(entry) in (None, "files")
+    is_gone = entry.superseded or "redacted" in entry.marks
+    return (
+        bool(entry.text.strip()) and not (echo or is_gone) and unquotable(entry) in (None, "files")
+    )
 
 
 class Passages:
@@ -54,7 +57,7 @@ class Passages:
             for entry in entries
             if is_indexed(entry)
         ]
-        rows += [{**self._row(key, note, None), "text": dumps(note.text)} for note in notes]
+        rows += [{**self._row(key, n, None), "text": dumps(n.text)} for n in notes if n.text]
         for start in range(0, len(rows), _BATCH):
             connection.execute(insert(passages), rows[start : start + _BATCH])
 

@@ -7,8 +7,9 @@ import time
 from collections import Counter
 
 import pytest
+from sqlalchemy import Integer
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import object_session
+from sqlalchemy.orm import mapped_column, object_session
 
 from sa_agent import Busy, Cancelled, tool
 from sa_agent.testing import call
@@ -24,8 +25,13 @@ def pays_the_prompt(request):
     return call("pay", cents=int(last)) if last.isdigit() else "Done"
 
 
-@tool
+def charge(ticket, usage):
+    ticket.charged += int(usage.cost)
+
+
+@tool(when=lambda self: self.agent.actor is not None)
 def pay(self, cents: int) -> str:
+    assert self.agent.actor == cents
     self.balance -= cents
     self.refunds.append(type(self).refunds.property.mapper.class_(cents=cents))
     object_session(self).flush()
@@ -58,7 +64,8 @@ class Client:
             cents = self._cents(request)
             try:
                 with self._app.fresh(ROWS[cents % len(ROWS)]) as ticket:
-                    self._answered[request] = ticket.ask(str(cents), key=str(cents)) == "Done"
+                    answer = ticket.ask(str(cents), key=str(cents), actor=cents)
+                    self._answered[request] = answer == "Done"
             except (Busy, SQLAlchemyError):
                 time.sleep(0.02)
                 continue
@@ -73,7 +80,10 @@ def test_the_ledger_agrees_with_the_history(private_postgres, proxies, history, 
     proxy, chance = proxies(private_postgres.url), random.Random(seed)
     app, stop = App(proxy.url, history), context.RawValue("b", 0)
     app.model.default = pays_the_prompt
-    app.ticket(members={"pay": pay}, lease=0.4, wait=5, window=4)
+    app.model.cost = 1
+    spending = {"budget": lambda ticket: 10**6 - ticket.charged, "on_usage": charge}
+    members = {"pay": pay, "charged": mapped_column(Integer, default=0)}
+    app.ticket(members=members, lease=0.4, wait=5, window=4, **spending)
     app.another(2)
     app.close_sessions()
     app.engine.dispose()
@@ -113,6 +123,8 @@ def test_the_ledger_agrees_with_the_history(private_postgres, proxies, history, 
             told = [int(text[5:]) for text in app.texts(id) if text.startswith("paid ")]
             assert [refund.cents for refund in sorted(app.load(id).refunds, key=_id)] == told
             assert app.load(id).balance == 100 - sum(told)
+            responses = len(app.load(id).agent.messages(roles="assistant"))
+            assert app.load(id).charged == app.load(id).agent.usage().cost == responses
             prompts = Counter(m.text for m in app.load(id).agent.messages(roles=["user"]))
             assert set(prompts.values()) == {1}
         ledger, answered = Counter(app.paid()), {n for c in clients for n in c.answered}

@@ -1,0 +1,82 @@
+"""``redact()``: one message's content goes, and so does every copy that we have made of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..core.protocols import Repository, entry_at
+from ..memory.search import forget_summary
+from ..state.approval import same_call
+from ..state.document import Document
+from ..state.entry import Entry
+from ..state.message import ToolCall
+from ..state.notices import written
+from ..state.query import Query
+from ..state.rewording import REDACTED, redacted, without_arguments
+from ..state.turn_state import TurnState
+
+
+def redact(seq: int, repository: Repository, state: TurnState) -> None:
+    document = state.document
+    entry = entry_at(repository, document, seq)
+    state.abandon_replacement()
+    withdrawn = _withdraw(document, entry)
+    if document.turn and (withdrawn or document.turn.seq == entry.turn):
+        state.close()  # it cannot go on from what is no longer there
+    copies = list(_without_copies(repository, document, entry))
+    stored = repository.select(document, Query(after=seq - 1, before=seq + 1, superseded=True))
+    for changed in [*copies, *map(redacted, stored)]:
+        document.rewrite(changed)
+    is_summarized = document.summary is not None and document.summary.last_seq >= seq
+    if is_summarized:
+        forget_summary(document)
+    document.changes.redacted = seq, is_summarized or withdrawn or bool(copies)
+    document.log("command", "redact", seq=seq)
+
+
+def _withdraw(document: Document, entry: Entry) -> bool:
+    """An approval cannot do without its arguments. A deferred call, which has run, can."""
+    approvals, calls = document.approvals, entry.function_calls
+    document.approvals = [
+        held
+        for held in approvals
+        if held.seq != entry.seq and not (held.turn == entry.turn and any(map(held.covers, calls)))
+    ]
+    document.deferred = [
+        held.without_arguments() if held.seq == entry.seq else held for held in document.deferred
+    ]
+    return len(document.approvals) < len(approvals)
+
+
+def _without_copies(repository: Repository, document: Document, entry: Entry) -> Iterator[Entry]:
+    """The later entries in which we have quoted a response's arguments or typed output."""
+    if entry.role != "assistant":
+        return
+    calls, later = entry.function_calls, Query(after=entry.seq, superseded=True)
+    queries = [replace(later, turn=entry.turn)]
+    queries += [replace(later, contains=f" {name}(") for name in {call.name for call in calls}]
+    found = {e.seq: e for query in queries for e in repository.select(document, query)}
+    follows_it = True
+    for seq in sorted(found):
+        new = old = found[seq]
+        follows_it &= old.role != "assistant" and old.turn == entry.turn
+        if follows_it:
+            new = replace(new, marks={k: v for k, v in new.marks.items() if k != "output"})
+        recorded = _recorded_calls(old)
+        if recorded and (follows_it or any(same_call(recorded[0], call) for call in calls)):
+            calls, new = [*calls, *recorded], without_arguments(new)
+        if old.role in ("system", "tool") and not (old.succeeded or old.has_spans):
+            for call in calls:
+                new = replace(new, text=new.text.replace(written(call), f"{call.name}({REDACTED})"))
+        if new != old:
+            yield new
+
+
+def _recorded_calls(outcome: Entry) -> list[ToolCall]:
+    """The call that this is the outcome of: as it was asked, and as it ran."""
+    record = outcome.metadata.get("approval") or outcome.metadata.get("deferred")
+    if outcome.role == "user" or not (outcome.key and record):
+        return []
+    versions = (record[name] for name in ("asked_args", "args") if name in record)
+    return [ToolCall("", record["name"], args) for args in versions]

@@ -1,0 +1,78 @@
+"""What we tell the model, in our own words, of calls that waited or were not run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from .approval import StoredApproval
+from .encoding import dumps
+from .entry import Entry, answer, note
+from .message import ToolCall
+
+NOT_RUN = "Not run: the conversation moved on first."
+UNKNOWN = "Interrupted while it ran: the outcome is unknown."
+WAITING = "Not run yet: it waits for a person's approval. You will be told the outcome."
+REPEATED = "Not run: the same call was just made, and one approval covers it."
+EXPIRED = "Not run: it needed a person's approval, and the request expired."
+FORBIDDEN = "Not run: the one who asked may not use this tool."
+FINISHED = "Not run again: this tool has already run for this prompt. Answer from that result."
+STARTED = "Started: its result will come later, and you will be told. Do not make it again."
+CANCELLED = "Started, and then cancelled: no result will come."
+
+_NOTICE = "[Notice from the application]"
+
+
+def waiting(request: StoredApproval, call: ToolCall) -> Entry:
+    text = WAITING
+    if request.unique_by is not None:
+        text += f" What waits is {written(request.call)}, and a new call does not change it."
+    return answer(call, text, "skipped")
+
+
+def denial(request: StoredApproval, call: ToolCall) -> Entry:
+    reason = request.decision and request.decision.reason
+    text = f"A person denied this call: {reason}" if reason else "A person denied this call."
+    return answer(call, text, "denied")
+
+
+def other_arguments(call: ToolCall, args: dict[str, Any]) -> Entry:
+    return note(f"{_NOTICE} The call {written(call)} was approved only {_instead(call, args)}.")
+
+
+def late_outcome(record: dict[str, Any], result: Entry) -> Entry:
+    """A result may only follow its call directly, and the conversation has moved on from that."""
+    call = ToolCall("", record["name"], record.get("asked_args", record["args"]))
+    if record["status"] == "expired":
+        return _notice(call, "waited for approval until the request expired. It was not run.")
+    decided = record["status"] + (
+        f" {_instead(call, record['args'])}" if "asked_args" in record else ""
+    )
+    return _notice(call, f"waited for approval, was {decided}. {_told(result)}", result)
+
+
+def late_result(call: ToolCall, result: Entry) -> Entry:
+    return _notice(call, f"you were waiting for, has ended. {_told(result)}", result)
+
+
+def ran_anyway(call: ToolCall, result: Entry) -> Entry:
+    why = "you made for an answer that was then discarded, was not undone"
+    return _notice(call, f"{why}. {_told(result)}", result)
+
+
+def _notice(call: ToolCall, text: str, result: Entry | None = None) -> Entry:
+    entry = replace(note(f"{_NOTICE} The call {written(call)}, which {text}"), name=call.name)
+    return entry.marked(**result.marks, outcome=result.outcome) if result else entry
+
+
+def _told(result: Entry) -> str:
+    kind = "result" if result.succeeded else "outcome"
+    return f"Do not make it again. Its {kind}, as data: {result.text}"
+
+
+def _instead(call: ToolCall, args: dict[str, Any]) -> str:
+    return f"with other arguments, as {written(replace(call, args=args))}"
+
+
+def written(call: ToolCall) -> str:
+    return f"{call.name}({dumps(call.args)})"

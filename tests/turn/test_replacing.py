@@ -1,0 +1,313 @@
+"""``regenerate()`` and ``edit()`` replace messages once they have an answer, and undo nothing."""
+
+import itertools
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import ModelHTTPError
+from sqlalchemy.orm import object_session
+
+from sa_agent import Agent, Cancelled, Compact, InputError, Recall, Window, tool
+from sa_agent.testing import ScriptedModel, call
+from tests.support.providers import Answer, Call
+
+pytestmark = pytest.mark.core
+
+DOWN = ModelHTTPError(503, "m")
+
+
+def everything(app):
+    return [(m.text, m.superseded) for m in app.load().agent.messages(superseded=True)]
+
+
+def test_regenerate_answers_anew_from_the_stored_results(app):
+    ticket = app.ticket("Hello", call("pay", cents=5), "First", "Second")
+    ticket.ask("Hi")
+    first = ticket.talk("Pay", key="k")
+    second = app.load().agent.regenerate()
+    assert (first.seq, second.text, second.seq, second.prompt_seq) == (6, "Second", 7, 3)
+    assert app.sent == ["Hi", "Hello", "Pay", "paid 5"]
+    assert (app.texts(), app.paid()) == (["Hi", "Hello", "Pay", "", "paid 5", "Second"], [5])
+    assert everything(app)[-2:] == [("First", True), ("Second", False)]
+    assert (ticket.agent.usage().requests, app.format()) == (4, 2)
+    assert ticket.ask("Pay", key="k") == "Second"
+    ticket.ask("Thanks")
+    assert "First" not in [*app.sent, ticket.agent.export()]
+    ticket.agent.clear()
+    assert (everything(app), app.format()) == ([], 1)
+
+
+def test_no_finished_tool_runs_again_whatever_the_model_asks(app):
+    ticket = app.ticket(call("pay", cents=5), "First")
+    ticket.ask("Pay")
+    app.script([call("pay", cents=5), call("pay", cents=6), call("close")], "Second")
+    assert ticket.agent.regenerate().text == "Second"
+    refused = "Not run again: this tool has already run for this prompt. Answer from that result."
+    assert app.model.requests[-1].results == [refused, refused, "closed"]
+
+    app.script(call("refund", cents=30), call("pay", cents=5), "Third")
+    [approval] = ticket.agent.regenerate().pending
+    assert "Second" not in app.texts()
+    assert app.load().agent.approve(approval.id).text == "Third"
+    app.script(call("refund", cents=30), "Fourth")
+    assert (ticket.agent.regenerate().text, app.paid()) == ("Fourth", [5, 30])
+
+
+def test_the_answer_to_a_late_approval_is_regenerated_without_its_tool(app):
+    ticket = app.ticket(call("refund", cents=30), "Soon", "Paid", call("refund", cents=30), "Done")
+    [approval] = ticket.talk("Refund", key="k").pending
+    ticket.ask("Well?")
+    ticket.agent.approve(approval.id)
+    assert (ticket.agent.regenerate().text, app.paid()) == ("Done", [30])
+    assert ticket.agent.approve(approval.id).text == ticket.ask("Refund", key="k") == "Done"
+
+
+def test_edit_replaces_a_prompt_and_all_after_it(app):
+    ticket = app.ticket("a", call("pay", cents=5), "b", "c", "B")
+    ticket.ask("One")
+    seq = ticket.talk(
+        "Two", key="k", actor=7, name="Ana", metadata={"a": 1}, attachments=b"x"
+    ).prompt_seq
+    ticket.ask("Three")
+    reply = app.load().agent.edit(seq, "Two, better")
+    assert (reply.text, reply.prompt_seq, reply.seq) == ("B", 9, 10)
+    assert app.sent == ["One", "a", "Two, better"]
+    assert (app.texts(), app.paid()) == (["One", "a", "Two, better", "B"], [5])
+    assert [text for text, gone in everything(app) if gone] == [
+        "Two",
+        "",
+        "paid 5",
+        "b",
+        "Three",
+        "c",
+    ]
+    prompt = ticket.agent.messages(files=True)[2]
+    assert (prompt.actor, prompt.name, prompt.metadata) == (7, "Ana", {"a": 1})
+    assert [attachment.data for attachment in prompt.attachments] == [b"x"]
+    with pytest.raises(InputError, match="replaced already"):
+        ticket.agent.edit(seq, "Two, again")
+    with pytest.raises(Cancelled, match="superseded"):
+        ticket.ask("Two", key="k", actor=7, name="Ana", attachments=b"x")
+
+    ticket.agent.edit(9, "Mine", actor=8, metadata={}, attachments=[])
+    prompt = ticket.agent.messages()[2]
+    assert (prompt.actor, prompt.metadata, prompt.attachments) == (8, {}, [])
+
+
+def test_an_edit_with_a_key_can_be_retried(app):
+    ticket = app.ticket("a", "b", "B")
+    ticket.ask("One", key="1")
+    ticket.ask("Two", key="2")
+    with pytest.raises(InputError, match="already used this key"):
+        ticket.agent.edit(3, "Too", key="1")
+    assert [ticket.agent.edit(3, "Too", key="2").text for _ in range(2)] == ["B", "B"]
+
+
+REPLACE = pytest.mark.parametrize(
+    "replace",
+    [
+        lambda agent, **how: agent.regenerate(**how),
+        lambda agent, **how: agent.edit(1, "New", **how),
+    ],
+    ids=["regenerate", "edit"],
+)
+
+
+@REPLACE
+@pytest.mark.parametrize("error", [DOWN, ModelHTTPError(400, "m", "content policy"), KeyError()])
+def test_a_failure_changes_nothing_that_is_visible(app, replace, error):
+    ticket = app.ticket("Old")
+    ticket.ask("Hi")
+    before = ticket.agent.messages(superseded=True)
+    app.model.default = error
+    with pytest.raises(type(error)):
+        replace(ticket.agent)
+    assert (ticket.agent.messages(superseded=True), ticket.agent.resume()) == (before, None)
+    assert app.format() == 1
+    app.script("New answer")
+    assert replace(ticket.agent).text == "New answer"
+
+
+@REPLACE
+@pytest.mark.parametrize("then", ["resume", "repeat", "move on", "cancel", "add"])
+def test_a_failure_after_a_tool_loses_and_repeats_nothing(app, replace, then):
+    ticket = app.ticket("Old", call("pay", cents=5), DOWN)
+    ticket.ask("Hi")
+    with pytest.raises(ModelHTTPError):
+        replace(ticket.agent)
+    assert (app.texts(), app.paid()) == (["Hi", "Old"], [5])
+    assert [m.text for m in ticket.agent.fork(app.another(2)).agent.messages()][:2] == ["Hi", "Old"]
+    agent = app.load().agent
+    if then in ("resume", "repeat"):
+        assert (agent.resume() if then == "resume" else replace(agent)).text == "ok"
+        assert app.texts()[1:] == ["", "paid 5", "ok"]
+    else:
+        if then == "cancel":
+            assert agent.cancel()
+            app.script(call("pay", cents=5), "Old")
+            agent.regenerate()
+        elif then == "add":
+            agent.add([{"role": "user", "text": "Hm"}])
+        app.load().ask("Next")
+        assert (app.sent[0], "Old" in app.sent) == ("Hi", True)
+        assert sum(text.endswith("as data: paid 5") for text in app.sent) == 1
+    assert app.paid() == [5]
+
+
+def test_a_stream_that_is_left_keeps_the_old_answer(app):
+    ticket = app.ticket("Old", "one two three", "one two three")
+    ticket.ask("Hi")
+    for stream in ticket.agent.stream_regenerate(), ticket.agent.stream_edit(1, "New"):
+        assert [event.text for event in itertools.islice(stream, 2)] == ["one", " two"]
+        assert app.texts() == ["Hi", "Old"]
+        stream.close()
+        assert (everything(app), ticket.agent.resume()) == ([("Hi", False), ("Old", False)], None)
+
+
+def test_an_edit_withdraws_what_waits_only_if_it_is_answered(app):
+    @tool(deferred=True)
+    def check() -> None:
+        pass
+
+    ticket = app.ticket(
+        call("refund", cents=9), [call("refund", cents=30), call("check")], DOWN, tools=[check]
+    )
+    [kept] = ticket.talk("One").pending
+    paused = ticket.talk("Two")
+    before = app.texts()
+    with pytest.raises(ModelHTTPError):
+        ticket.agent.edit(paused.prompt_seq, "New")
+    assert (app.texts(), ticket.agent.resume(), ticket.agent.regenerate()) == (
+        before,
+        paused,
+        paused,
+    )
+    ticket.agent.edit(paused.prompt_seq, "New")
+    assert (ticket.agent.pending(), ticket.agent.deferred()) == ([kept], [])
+    with pytest.raises(InputError, match="no approval"):
+        ticket.agent.approve(paused.pending[0].id)
+
+
+def test_an_approval_whose_turn_was_replaced_does_not_pay_again(app):
+    ticket = app.ticket(call("refund", cents=30))
+    [approval] = ticket.talk("Refund").pending
+    ticket.agent.approve(approval.id)
+    ticket.agent.edit(1, "Never mind")
+    ticket.agent.approve(approval.id)
+    assert (app.paid(), ticket.agent.outcome(approval.id).superseded) == ([30], True)
+
+
+@REPLACE
+def test_a_rollback_takes_a_replacement_back(app, replace):
+    ticket = app.ticket("Old")
+    ticket.ask("Hi")
+    replace(ticket.agent, commit=False)
+    object_session(ticket).rollback()
+    assert everything(app) == [("Hi", False), ("Old", False)]
+
+
+@pytest.mark.parametrize("options", [{}, {"compact": Compact(messages=2, keep=0)}])
+def test_a_summary_of_what_is_replaced_is_not_sent_and_goes_with_it(app, options):
+    ticket = app.ticket(**options)
+    app.model.default = lambda r: f"Summary of {r.prompt}" if "Messages:" in r.prompt else "ok"
+    for prompt in "One", "Two", "Secret":
+        ticket.ask(prompt)
+    summary = ticket.agent.compact()
+    app.model.default, summarize = DOWN, app.model.default
+    with pytest.raises(ModelHTTPError):
+        ticket.agent.edit(5, "New")
+    assert ticket.agent.summary() == summary
+    app.model.default = summarize
+    ticket.agent.edit(5, "New")
+    assert ("Two" in str(app.sent), "Secret" in str(app.sent)) == (True, False)
+    ticket.ask("More")
+    assert ("Two" in str(app.sent), "Secret" in str(app.sent)) == (True, False)
+
+
+def test_what_is_replaced_takes_no_room_and_is_not_recalled_but_still_costs(table_app):
+    app = table_app
+    ticket = app.ticket("parrots", "walnuts", recall=Recall(k=0), window=Window(messages=4))
+    ticket.ask("Birds")
+    ticket.ask("Nuts")
+    app.script("Summary: walnuts")
+    ticket.agent.compact()
+    for answer in "pecans", "almonds":
+        app.script(answer)
+        ticket.agent.regenerate()
+    ticket.agent.reindex()
+    assert [hit.text for hit in ticket.agent.recall("walnuts pecans", min_score=0.01)] == []
+    assert ticket.agent.recall("almonds", 1)[0].text == "almonds"
+    ticket.ask("More")
+    assert app.sent == ["Birds", "parrots", "Nuts", "almonds", "More"]
+    queries = app.Ticket.agent
+    assert [len(app.all(queries.messages(superseded=all))) for all in (False, True)] == [6, 8]
+    assert app.all(queries.stats()) == [8]
+    assert ticket.agent.prune(keep=2) == 6
+
+
+def test_an_edit_is_not_shown_what_it_replaces_by_recall(table_app):
+    ticket = table_app.ticket(recall=Recall(), window=0)
+    ticket.ask("My parrot is called Secret")
+    table_app.script(call("recall", query="parrot"))
+    ticket.agent.edit(1, "My parrot is loud")
+    assert "Secret" not in str(table_app.model.requests[1:])
+
+
+def test_superseded_messages_survive_a_save_and_a_restore(app):
+    ticket = app.ticket("Old", "New")
+    ticket.ask("Hi")
+    ticket.agent.regenerate()
+    (copy := app.another(2)).agent.restore(string=ticket.agent.save())
+    assert copy.agent.messages(superseded=True) == ticket.agent.messages(superseded=True)
+    assert app.texts(2) == ["Hi", "New"]
+
+
+def test_typed_output_is_regenerated():
+    class Team(BaseModel):
+        name: str
+
+    model = ScriptedModel({"wrong": 1}, {"name": "a"}, {"name": "b"})
+    agent = Agent(model=model, schema=Team)
+    agent.ask("Who?", key="k")
+    assert agent.regenerate().output == agent.ask("Who?", key="k") == Team(name="b")
+    assert model.requests[-1].texts == ["Who?"]
+
+
+def test_a_prompt_that_was_never_answered_is_regenerated_or_edited(one_app):
+    ticket = one_app.ticket(DOWN, "First", DOWN, "Second")
+    for prompt, retry in ("A", ticket.agent.regenerate), ("B", lambda: ticket.agent.edit(3, "C")):
+        with pytest.raises(ModelHTTPError):
+            ticket.ask(prompt)
+        retry()
+    assert one_app.texts() == ["A", "First", "C", "Second"]
+
+
+def test_a_seq_of_the_wrong_kind_changes_nothing(app):
+    ticket = app.ticket()
+    with pytest.raises(InputError, match="no prompt to answer again"):
+        ticket.agent.regenerate()
+    ticket.ask("One")
+    ticket.ask("Two")
+    agent, before = ticket.agent, app.stored()
+    edit = lambda seq: agent.edit(seq, "New")  # noqa: E731
+    for operation in edit, agent.regenerate, agent.annotate, agent.redact:
+        for seq in "1", True, 1.0, 0, -1, 2**70:
+            with pytest.raises(InputError, match="seq must be the number of a message"):
+                operation(seq)
+        with pytest.raises(InputError, match="has no message 5"):
+            operation(5)
+    with pytest.raises(InputError, match="no prompt: its role is assistant"):
+        edit(2)
+    with pytest.raises(InputError, match="not in the last turn"):
+        agent.regenerate(2)
+    assert app.stored() == before
+
+
+def test_every_provider_takes_a_regenerated_and_an_edited_turn(server, api):
+    def look() -> str:
+        return "seen"
+
+    agent = Agent(model=server.model(api), tools=[look])
+    server.script(Answer(thinking="Hm", calls=[Call("look")]), "One", Call("look"), "Two", "Three")
+    agent.ask("Look")
+    assert [agent.regenerate().text, agent.edit(1, "See").text] == ["Two", "Three"]
