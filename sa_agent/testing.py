@@ -103,7 +103,7 @@ class ScriptedModel(FunctionModel):
         super().__init__(self._respond, stream_function=self._stream, model_name="scripted")
         self.replies = deque(replies)
         self.default = default
-        self.cost = None if cost is None else Decimal(str(cost))
+        self.cost = cost
         self.requests: list[Request] = []
 
     @property
@@ -120,7 +120,9 @@ class ScriptedModel(FunctionModel):
         return response
 
     def _cost_of(self, response: ModelResponse) -> Decimal | None:
-        return self.cost if response.usage.cost is None else response.usage.cost
+        if response.usage.cost is None and self.cost is not None:
+            return Decimal(str(self.cost))
+        return response.usage.cost
 
     async def _respond(self, messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
         tools = [tool.name for tool in info.function_tools]

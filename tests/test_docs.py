@@ -32,16 +32,29 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+CALLS = {
+    "Refund me": call("refund", cents=500),
+    "Refund order": call("refund", order_id=7, cents=500),
+    "Check my credit": call("check_credit"),
+    "Close this": call("close"),
+    "I was charged": call("hand_to_billing"),
+}
+
+
 def plausible(request):
-    if request.prompt.startswith("Refund") and not request.results:
+    if request.instructions == "You handle payments." and "refunded" not in request.results:
         return call("refund", cents=500)
+    for words, asked in CALLS.items():
+        if request.prompt.startswith(words) and request.texts[-1] == request.prompt:
+            return asked
     return {"team": "shipping"} if request.prompt.startswith("Triage") else "Of course."
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example", "payments": Mock(), "BROKER_URL": "memory://"}
+    names = {"__name__": "example", "BROKER_URL": "memory://"}
+    names |= {"payments": Mock(), "bureau": Mock()}
 
     def new_base():
         names["Base"] = type("Base", (DeclarativeBase,), {})
@@ -60,7 +73,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     new_base()
     names["Ticket"], _ = declare(names["Base"], "column")
     new_database("app")
-    with use_model(object, ScriptedModel(default=plausible)):
+    with use_model(object, ScriptedModel(default=plausible, cost="0.25")):
         for number, example in enumerate(blocks(page, "python")):
             declares = "__tablename__" in example
             if declares:

@@ -19,12 +19,12 @@ from ..config import Commit
 from ..core.outbox import ConversationId, Outbox
 from ..core.protocols import Address, Change, Hook, TryAgain, no_such_message, reentered, turn_state
 from ..core.time_limit import TimeLimit
-from ..errors import Busy, ConfigError, LeaseLost, StateError
+from ..errors import ConfigError, LeaseLost, StateError
 from ..formats import open_column
 from ..memory.sql.facts import OwnersFacts
 from ..memory.sql.owner import Owner
 from ..memory.sql.search import RowIndex
-from ..sql.dialects.base import LockAttempt, RowMissing, WouldBlockHolder
+from ..sql.dialects.base import LockAttempt, RowMissing
 from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
@@ -107,7 +107,7 @@ class RowRepository:
         refresh: bool,
         enclosing: Collection[Address],
     ) -> tuple[TurnState, T]:
-        with self._busy_in_callers_transaction(), self._transaction():
+        with self._transactions.busy_if_callers(), self._transaction():
             if enclosing and self.address in enclosing:
                 raise reentered(self.label)
             locked = self._lock()
@@ -168,7 +168,7 @@ class RowRepository:
 
     def request_cancel(self, wait: float) -> bool:
         transactions, statements = self._transactions, self._statements
-        with self._busy_in_callers_transaction(), transactions.run():
+        with transactions.busy_if_callers(), transactions.run():
             connection, key = transactions.connection(), transactions.key
             if not (transactions.joined or transactions.dialect.locks_rows):
                 wait = 0  # SQLite has no queue, and would look too seldom to get a turn
@@ -182,20 +182,18 @@ class RowRepository:
         return transactions.wrote
 
     def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
-        if (history := self._schema.history) is None:
+        history, transactions = self._schema.history, self._transactions
+        if history is None:
             return False
-        with (transactions := self._transactions).run():
+        with transactions.run():
             transactions.forget_snapshot()
-            document = self._read()
-            if document.messages or not document.in_table:
+            if (document := self._read()).messages or not document.in_table:
                 return False
-            if entry := history.annotate(
-                transactions.connection(), transactions.key, seq, metadata
-            ):
-                transactions.wrote = True
-                self._send(Changes(written=[entry]), entry.turn)
-        if entry is None:
-            raise no_such_message(self.label, seq)
+            entry = history.annotate(transactions.connection(), transactions.key, seq, metadata)
+            if entry is None:
+                raise no_such_message(self.label, seq)
+            transactions.wrote = True
+            self._send(Changes(written=[entry]), entry.turn)
         return True
 
     def log(self, item: LogItem) -> None:
@@ -307,23 +305,6 @@ class RowRepository:
         if self._lease_committed and transactions.joined:
             on_transaction_end(transactions.session, undone=partial(self._free, fence))
         self._lease_committed = self.holding and not transactions.joined
-
-    def _busy_in_callers_transaction(self) -> ExitStack:
-        """Contention that is not a `TryAgain` is in the caller's transaction."""
-
-        def explain(kind: object, error: BaseException | None, traceback: object) -> None:
-            is_futile = isinstance(error, WouldBlockHolder)
-            if is_futile or (
-                isinstance(error, Exception) and self._transactions.is_contention(error)
-            ):
-                raise Busy(
-                    f"{self.label} is busy with another turn, which your open transaction would "
-                    "hold up or never see end. Commit or roll back, then try again."
-                ) from (None if is_futile else error)
-
-        stack = ExitStack()
-        stack.push(explain)
-        return stack
 
     def _free(self, fence: Fence) -> None:
         """The turn joined the caller's work midway, so the rollback left its first lease behind."""

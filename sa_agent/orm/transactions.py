@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -15,10 +15,10 @@ from sqlalchemy.orm.exc import ObjectDeletedError
 from ..config import Commit
 from ..core.lease import outage_patience
 from ..core.protocols import TryAgain, Unreachable
-from ..errors import AgentError, ConfigError, StateError
+from ..errors import AgentError, Busy, ConfigError, StateError
 from ..sql import compat
 from ..sql.dialects import required_support
-from ..sql.dialects.base import RowMissing
+from ..sql.dialects.base import RowMissing, WouldBlockHolder
 from . import callers_work, primary
 from .binding import Binding
 from .lost_commit import Trace, has_landed
@@ -277,6 +277,21 @@ class Transactions:
 
     def is_contention(self, error: Exception) -> bool:
         return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
+
+    def busy_if_callers(self) -> ExitStack:
+        """Contention that is not a `TryAgain` is in the caller's transaction."""
+
+        def explain(kind: object, error: BaseException | None, traceback: object) -> None:
+            is_futile = isinstance(error, WouldBlockHolder)
+            if is_futile or (isinstance(error, Exception) and self.is_contention(error)):
+                raise Busy(
+                    f"{self.label} is busy with another turn, which your open transaction would "
+                    "hold up or never see end. Commit or roll back, then try again."
+                ) from (None if is_futile else error)
+
+        stack = ExitStack()
+        stack.push(explain)
+        return stack
 
     def _is_dropped(self, error: BaseException) -> bool:
         used = [self._connection, *callers_work.connections(self.session)]

@@ -32,7 +32,7 @@ def respond(request):
     verb, _, rest = request.prompt.partition(" ")
     if verb == "refund":
         return call("refund", cents=int(rest))
-    return call("jam") if verb == "jam" else f"Heard {request.prompt}"
+    return call(verb) if verb in ("jam", "check") else f"Heard {request.prompt}"
 
 class Base(DeclarativeBase):
     pass
@@ -48,7 +48,13 @@ class Ticket(Base):
     def refund(self, cents: int) -> str:
         """Refund the customer."""
         self.refunded += cents
+        if cents == 13:
+            raise RuntimeError("unlucky")
         return f"paid {cents}"
+
+    @tool(deferred=True)
+    def check(self) -> None:
+        """Ask the bureau."""
 
     @tool
     def jam(self) -> str:

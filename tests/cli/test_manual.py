@@ -25,11 +25,12 @@ def test_the_operators_commands_in_the_manual_work(one_desk):
     lines = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
     one_desk.Ticket.metadata.create_all(create_engine("sqlite:///migrated.db", poolclass=NullPool))
     ids = [one_desk.say(key, "refund 5").pending[0].id for key in (1, 2)]
+    ids.append(one_desk.say(3, "check").deferred[0].id)
     for line in lines:
         line = line.removeprefix("sa-agent ").replace(" app.models:Ticket", "")
         if " ID " in line:
             line = line.replace("ID", ids.pop(0))
         one_desk(line, typed="later\n" if "chat" in line else "yes\n")
-    assert (one_desk.refunded(1), one_desk.refunded(2), one_desk.texts(1)) == (5, 0, [])
+    assert (one_desk.refunded(1), one_desk.refunded(2), one_desk.texts(1)) == (4, 0, [])
     names = {module.__name__.rpartition(".")[2].rstrip("_") for module in COMMANDS}
     assert names - {line.split()[1] for line in lines} == {"init", "migration", "reindex", "demo"}

@@ -111,3 +111,59 @@ def test_one_ctrl_c_ends_a_chat_that_waits_for_a_prompt(make_desk):
             assert (chat.wait(30), chat.stderr.read()) == (130, b"")
         finally:
             chat.kill()
+
+
+def test_approve_takes_other_arguments_and_fails_with_its_tool(one_desk):
+    desk = one_desk
+    desk("chat 1 --actor '{\"id\": 7}'", typed="refund 500\nlater\n")
+    [waiting] = desk.json("pending")
+    assert (waiting["actor"], waiting["expires_at"]) == ({"id": 7}, None)
+    assert "expires" not in desk("pending").lower()
+    approve = f"approve 1 {waiting['id']} --args"
+    assert "is not JSON" in desk.fails(f"{approve} cents=5", status=2)
+    assert "valid integer" in desk.fails(f"""{approve} '{{"cents": "x"}}'""")
+    assert "its tool did not succeed" in desk.fails(f"""{approve} '{{"cents": 13}}' --by ana""")
+    shown = desk("show 1")
+    assert 'approved by ana with {"cents":13}' in shown
+    assert 'asked by {"id":7}' in shown
+
+
+def test_a_failed_reply_says_that_the_approved_tool_ran(one_desk):
+    [approval] = one_desk.say(1, "refund 5").pending
+    Path("down").touch()
+    assert "refund has run" in one_desk.fails(f"approve 1 {approval.id}")
+
+
+def test_deferred_calls_are_listed_resolved_and_cancelled(desk):
+    ids = [desk.say(key, "check").deferred[0].id for key in (1, 2, 3)]
+    assert [call["id"] for call in desk.json("deferred")] == ids
+    assert {row["status"] for row in desk.json("list")} == {"awaiting_result"}
+    assert f"Waiting for result {ids[0]}" in desk("show 1")
+    desk.fails(f"resolve 1 {ids[0]}", status=2)
+    assert desk.json(f"resolve 1 {ids[0]} --result null")["text"] == "The tool said: None"
+    assert "The tool said: closed" in desk(f"resolve 2 {ids[1]} --error closed")
+    assert [desk.json("cancel 3")["cancelled"] for _ in range(2)] == [True, False]
+    assert "was cancelled" in desk.fails(f"resolve 3 {ids[2]} --result 1")
+    assert desk("deferred") == "Nothing waits for a result.\n"
+
+
+def test_redact_asks_first_and_show_has_what_was_replaced(one_desk):
+    desk = one_desk
+    with desk.row(3) as ticket:
+        ticket.agent.edit(1, "Goodbye")
+    assert ["Hello" in desk(f"show 3 {flag}") for flag in ("", "--superseded")] == [False, True]
+    assert "has no message 9" in desk.fails("redact 3 9 --yes")
+    desk.fails("redact 3 1", typed="no\n")
+    assert "Would redact message 1" in desk("redact 3 1 --dry-run")
+    assert "redacted" not in desk("show 3 --superseded")
+    desk("redact 3 1", typed="yes\n")
+    assert "user, superseded, redacted" in desk("show 3 --superseded")
+
+
+def test_the_sweeper_passes_over_a_row_that_has_no_budget(make_desk):
+    desk = make_desk("budget=lambda row: 0 if Path('poor').exists() and row.id == 1 else None")
+    for key in 1, 2:
+        desk.interrupt(key, "Again")
+    Path("poor").touch()
+    assert "used up its budget" in desk.fails("resume")
+    assert desk.texts(2)[-1] == "Heard Again"

@@ -75,6 +75,19 @@ def test_a_whole_conversation_goes_there_and_back_unchanged(project, database):
         assert json.loads(ticket.agent.save()) == json.loads(saved)
 
 
+def test_superseded_messages_move_too(project, database, in_column, in_table):
+    prepare(project, database, in_column, in_table)
+    with use_model(in_column, ScriptedModel("Old", "New")), database.row(in_column) as ticket:
+        ticket.ask("Hi")
+        ticket.agent.regenerate()
+        messages = ticket.agent.messages(superseded=True)
+    for move, model_now in (project.upgrade, in_table), (project.downgrade, in_column):
+        move(database)
+        with database.row(model_now) as ticket:
+            assert ticket.agent.messages(superseded=True) == messages
+            assert [message.text for message in ticket.agent.messages()] == ["Hi", "New"]
+
+
 def test_batches_reach_every_row_of_a_composite_key(project, database):
     def version(**options):
         return model(columns={"n": mapped_column(Integer, primary_key=True)}, **options)
