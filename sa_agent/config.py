@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import math
 import os
 import re
@@ -208,6 +209,8 @@ class AgentConfig(Generic[Output]):
         for name, kind, wanted in kinds:
             if not isinstance(getattr(self, name), kind):
                 raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+        if self.on_usage:
+            check_takes("on_usage", self.on_usage, "row", "usage")
         for name in ("data_column", "accessor"):
             if not str(getattr(self, name)).isidentifier():
                 raise ConfigError(f"{name} must be a Python name, not {getattr(self, name)!r}.")
@@ -278,6 +281,15 @@ def period(value: object) -> timedelta | None:
         seconds = float(found[1]) * _SECONDS[found[2].lower()]
         return timedelta(seconds=min(seconds, timedelta.max.days * 86_400))
     return value if isinstance(value, timedelta) else None
+
+
+def check_takes(name: str, function: Callable[..., Any], *args: str, **named: None) -> None:
+    try:
+        inspect.signature(function).bind(*args, **named)
+    except TypeError as error:
+        raise ConfigError(f"{name} must take ({', '.join([*args, *named])}): {error}.") from None
+    except ValueError:  # a built-in one may have no signature
+        pass
 
 
 def check_stream(value: object) -> None:

@@ -18,8 +18,8 @@ from ..errors import Busy, InputError
 from ..memory import facts, recall
 from ..memory.search import Hit
 from ..state.document import Document, reading
-from ..state.encoding import checked_metadata, checked_text, dumps, now
-from ..state.entry import OWN_METADATA, added
+from ..state.encoding import checked_text, dumps, now
+from ..state.entry import added, checked_annotation
 from ..state.fact import Fact
 from ..state.message import Message, Summary, Usage
 from ..state.query import Filters, Moment, Query, checked_seq, count, moment
@@ -124,9 +124,7 @@ class Conversation(Turns):
         **metadata: Any,
     ) -> None:
         """Merge into a message's metadata. With a history table, no running turn is waited for."""
-        seq, checked = checked_seq(seq), checked_metadata(metadata)
-        if ours := [key for key in checked if key in OWN_METADATA]:
-            raise InputError(f"The metadata key {ours[0]!r} is sa_agent's own. Use another.")
+        seq, checked = checked_seq(seq), checked_annotation(metadata)
         lease = self._lease(commit, wait)
         in_place = partial(lease.repository.annotate, seq, checked)
         if own_turn(self._backend.row) or not await lease.with_retries(in_place):

@@ -36,8 +36,7 @@ def cut_from(document: Document, seq: int) -> None:
     """Remove the turn that began at ``seq`` and all after it, with whatever refers to them."""
     document.drop(seq, LAST_SEQ)
     document.turn, document.last_turn = None, 0
-    document.approvals = [request for request in document.approvals if request.turn < seq]
-    document.deferred = [held for held in document.deferred if held.turn < seq]
+    document.withdraw(seq)
     document.has_superseded &= seq > 0
     if document.summary and document.summary.last_seq >= seq:
         document.summary = None

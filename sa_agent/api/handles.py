@@ -118,7 +118,7 @@ def _answer_of(backend: Backend, reply: Reply[T]) -> T:
     if reply.pending:
         backend.announce(reply.pending)
         raise ApprovalNeeded(reply.pending)
-    if reply.deferred:
+    if reply.deferred and reply.output is None:
         raise ResultNeeded(reply.deferred)
     return reply.output
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..core.protocols import Repository, entry_at
 from ..memory.search import forget_summary
-from ..state.approval import same_call
+from ..state.approval import StoredApproval, same_call
 from ..state.document import Document
 from ..state.entry import Entry
 from ..state.message import ToolCall
@@ -21,8 +21,11 @@ def redact(seq: int, repository: Repository, state: TurnState) -> None:
     document = state.document
     entry = entry_at(repository, document, seq)
     state.abandon_replacement()
-    withdrawn = _withdraw(document, entry)
-    if document.turn and (withdrawn or document.turn.seq == entry.turn):
+    withdrawn, turn = _withdraw(document, entry), document.turn
+    if turn and (
+        turn.seq == entry.turn
+        or any(r.turn == turn.seq or r.id == turn.approval for r in withdrawn)
+    ):
         state.close()  # it cannot go on from what is no longer there
     copies = list(_without_copies(repository, document, entry))
     stored = repository.select(document, Query(after=seq - 1, before=seq + 1, superseded=True))
@@ -31,27 +34,36 @@ def redact(seq: int, repository: Repository, state: TurnState) -> None:
     is_summarized = document.summary is not None and document.summary.last_seq >= seq
     if is_summarized:
         forget_summary(document)
-    document.changes.redacted = seq, is_summarized or withdrawn or bool(copies)
+    document.changes.redacted = (
+        seq,
+        bool(is_summarized or withdrawn or copies or "approval" in entry.metadata),
+    )
     document.log("command", "redact", seq=seq)
 
 
-def _withdraw(document: Document, entry: Entry) -> bool:
+def _withdraw(document: Document, entry: Entry) -> list[StoredApproval]:
     """An approval cannot do without its arguments. A deferred call, which has run, can."""
-    approvals, calls = document.approvals, entry.function_calls
-    document.approvals = [
-        held
-        for held in approvals
-        if held.seq != entry.seq and not (held.turn == entry.turn and any(map(held.covers, calls)))
-    ]
+
+    def is_asked_here(held: StoredApproval) -> bool:
+        if held.seq:
+            return held.seq == entry.seq
+        return any(map(held.covers, entry.function_calls))
+
+    withdrawn = list(filter(is_asked_here, document.approvals))
+    document.approvals = [held for held in document.approvals if held not in withdrawn]
     document.deferred = [
         held.without_arguments() if held.seq == entry.seq else held for held in document.deferred
     ]
-    return len(document.approvals) < len(approvals)
+    return withdrawn
 
 
 def _without_copies(repository: Repository, document: Document, entry: Entry) -> Iterator[Entry]:
-    """The later entries in which we have quoted a response's arguments or typed output."""
+    """The later entries in which we have quoted a result, or a response's arguments or output."""
     if entry.role != "assistant":
+        notices = Query(after=entry.seq, roles=frozenset({"system"}), superseded=True)
+        for notice in repository.select(document, notices):
+            if notice.marks.get("copy_of") == entry.marks.get("copy_of", entry.seq):
+                yield redacted(notice)
         return
     calls, later = entry.function_calls, Query(after=entry.seq, superseded=True)
     queries = [replace(later, turn=entry.turn)]
@@ -63,6 +75,8 @@ def _without_copies(repository: Repository, document: Document, entry: Entry) ->
         follows_it &= old.role != "assistant" and old.turn == entry.turn
         if follows_it:
             new = replace(new, marks={k: v for k, v in new.marks.items() if k != "output"})
+        if follows_it and old.outcome == "retried":  # which quotes what was wrong
+            new = redacted(new)
         recorded = _recorded_calls(old)
         if recorded and (follows_it or any(same_call(recorded[0], call) for call in calls)):
             calls, new = [*calls, *recorded], without_arguments(new)

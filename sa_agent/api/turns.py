@@ -19,12 +19,11 @@ from ..state.deferred import Resolution
 from ..state.encoding import (
     checked_actor,
     checked_json,
-    checked_metadata,
     checked_text,
     digest,
     now,
 )
-from ..state.entry import Entry
+from ..state.entry import Entry, checked_annotation
 from ..state.message import Summary
 from ..state.query import checked_seq, count
 from ..state.reply import Reply
@@ -33,6 +32,8 @@ from ..turn import decisions, replacing, start
 
 if TYPE_CHECKING:
     from ..turn.turn import Turn
+
+_NO_RESULT: Any = object()
 
 _imported = False
 
@@ -101,13 +102,16 @@ class Turns:
     async def resolve(
         self,
         id: str,
-        result: Any = None,
+        result: Any = _NO_RESULT,
         *,
         error: str | None = None,
         schema: Any = None,
         **options: Unpack[TurnOptions],
     ) -> Reply[Any]:
         """Give a deferred call its result, or an ``error`` for the model, and continue its turn."""
+        if error is None and result is _NO_RESULT:
+            raise InputError("resolve() needs a result, which may be None, or error=.")
+        result = None if result is _NO_RESULT else result
         if error is not None and result is not None:
             raise InputError("resolve() takes a result or error=, not both.")
         resolution = Resolution(
@@ -140,7 +144,7 @@ class Turns:
         def reword(old: Entry) -> Entry:
             content = new if "attachments" in given else reworded(old, new.text)
             name, metadata = (getattr(new if n in given else old, n) for n in ("name", "metadata"))
-            actor = new.actor if "actor" in given else old.actor
+            actor = new.actor if "actor" in options else old.actor  # None is nobody
             return replace(content, name=name, metadata=metadata).asked_by(actor)
 
         return await self._take(partial(replacing.edit, seq, reword, _key(given)), given)
@@ -195,7 +199,7 @@ def _key(given: Mapping[str, Any]) -> str | None:
 async def _prompt(text: str, given: Mapping[str, Any]) -> Entry:
     entry = Entry("user", checked_text(text, "The prompt"))
     name = checked_text(given["name"], "name") if "name" in given else None
-    actor, metadata = checked_actor(given.get("actor")), checked_metadata(given.get("metadata"))
+    actor, metadata = checked_actor(given.get("actor")), checked_annotation(given.get("metadata"))
     if "attachments" in given:
         await import_pydantic_ai()
         from ..turn.prompt import with_attachments

@@ -82,6 +82,12 @@ class DocumentRepository(ABC):
     def consult(self, function: Callable[[], T]) -> T:
         return function()
 
+    def attempt(self, function: Callable[[], T]) -> T | Exception:
+        try:
+            return function()
+        except Exception as error:
+            return error
+
     def save(
         self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
     ) -> T:

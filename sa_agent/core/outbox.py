@@ -15,7 +15,7 @@ from ..state.document import Changes
 from ..state.encoding import digest, dumps
 from ..state.entry import Entry
 from ..state.fact import Fact
-from ..state.record import LogItem, Record
+from ..state.record import SUPERSEDED, LogItem, Record
 
 _ONE_EACH = ("remember", "forget")
 _PATIENCE = 60
@@ -148,7 +148,7 @@ def _of_entry(make: Any, entry: Entry) -> Iterator[Record]:
     place = {"seq": entry.seq, "turn": entry.turn, "created_at": entry.created_at}
     if entry.seq == 1:
         yield make(id="conversation", kind="conversation", created_at=entry.created_at)
-    gone = {"superseded": True} if entry.superseded else {}
+    gone = {SUPERSEDED: True} if entry.superseded else {}
     said = {name: getattr(entry, name) for name in ("role", "name", "text", "model")}
     said["metadata"] = copy.deepcopy(entry.metadata) | gone
     calls = entry.function_calls

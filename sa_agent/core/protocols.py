@@ -104,6 +104,9 @@ class Repository(Protocol):
     def consult(self, function: Callable[[], T]) -> T:
         """Call the app's code, which only reads, on the row as it is now."""
 
+    def attempt(self, function: Callable[[], T]) -> T | Exception:
+        """Within `consult`: give its error, and go on as if it had not been called."""
+
     def save(
         self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
     ) -> T:

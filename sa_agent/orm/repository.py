@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 from sqlalchemy import Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
@@ -17,14 +16,14 @@ from sqlalchemy.orm import Session
 
 from ..config import Commit
 from ..core.outbox import ConversationId, Outbox
-from ..core.protocols import Address, Change, Hook, TryAgain, no_such_message, reentered, turn_state
+from ..core.protocols import Address, Change, Hook, no_such_message, reentered, turn_state
 from ..core.time_limit import TimeLimit
-from ..errors import ConfigError, LeaseLost, StateError
+from ..errors import LeaseLost, StateError
 from ..formats import open_column
 from ..memory.sql.facts import OwnersFacts
 from ..memory.sql.owner import Owner
 from ..memory.sql.search import RowIndex
-from ..sql.dialects.base import LockAttempt, RowMissing
+from ..sql.dialects.base import RowMissing
 from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
@@ -32,7 +31,7 @@ from ..state.entry import Entry
 from ..state.query import Query
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
-from . import announced, hidden_rows, kept, sizes, tool_step
+from . import announced, claiming, hidden_rows, kept, sizes, tool_step
 from .binding import Binding
 from .fence import Fence, is_cancelled_in, open_turn_in
 from .lost_commit import Trace
@@ -40,8 +39,6 @@ from .transaction_end import on_transaction_end
 from .transactions import Transactions
 
 T = TypeVar("T")
-
-_REPOSITORIES = "sa_agent.repositories"
 
 
 class RowRepository:
@@ -127,6 +124,9 @@ class RowRepository:
             self._transactions.forget_snapshot()
             self._transactions.refresh(everything=True)
             return function()
+
+    def attempt(self, function: Callable[[], T]) -> T | Exception:
+        return tool_step.attempt(self._transactions, function)
 
     def save(
         self, state: TurnState, change: Change[T], *, hold: bool, first: Hook | None = None
@@ -245,30 +245,8 @@ class RowRepository:
         return document
 
     def _lock(self) -> Row[Any]:
-        transactions, binding = self._transactions, self._binding
-        transactions.forget_snapshot()
-        connection = transactions.connection()
-        if transactions.dialect.autocommits(connection):
-            raise ConfigError(
-                f"{self.label} is on an AUTOCOMMIT connection, where a tool's writes could not "
-                "commit together with its result. Use an engine with transactions."
-            )
-        siblings = transactions.session.info.setdefault(_REPOSITORIES, WeakSet())
-        siblings.add(self)
-        attempt = LockAttempt(
-            connection,
-            transactions.key,
-            self.address.name,
-            self._statements.peek,
-            binding.claim,
-            binding.locking_claim,
-            self._statements.touch,
-            transactions.joined,
-            transactions.has_run_writes,
-            lambda: any(other.holding and other.address == self.address for other in siblings),
-        )
-        if (locked := transactions.dialect.lock(attempt)) is None:
-            raise TryAgain
+        transactions = self._transactions
+        locked = claiming.lock(self, transactions, self._binding)
         self._fence = Fence(locked.revision, locked.lease)
         self._clocks = (locked.now, time.monotonic())
         if locked.lease is not None:  # a dead worker's, and this claim may have nothing to save

@@ -71,6 +71,20 @@ def run_hook(transactions: Transactions, binding: Binding, row: Any, hook: Hook)
         raise error
 
 
+def attempt(transactions: Transactions, function: Callable[[], T]) -> T | Exception:
+    """In a savepoint, which costs a statement only if the function runs one."""
+    savepoint = transactions.session.begin_nested()
+    try:
+        result = function()
+    except Exception as error:
+        if transactions.can_retry(error):
+            raise
+        savepoint.rollback()
+        return error
+    savepoint.commit()
+    return result
+
+
 def within(limit: TimeLimit, transactions: Transactions, tool: Callable[[], T]) -> T:
     """Stop the tool at its first statement past the limit. Out of time, the whole step is undone.
 

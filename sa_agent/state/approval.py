@@ -34,12 +34,18 @@ class StoredApproval:
     key: str | None
     #: The response that first asked. 0 if that is not known.
     seq: int = 0
+    #: That response's turn, if another has asked since.
+    first_turn: int = 0
     unique_by: UniqueBy = None
     decision: Decision | None = None
 
     @property
     def id(self) -> str:
         return self.approval.id
+
+    @property
+    def asked(self) -> int:
+        return self.first_turn or self.turn
 
     @property
     def call(self) -> ToolCall:
@@ -105,7 +111,7 @@ class StoredApproval:
         }
 
     def dump(self) -> dict[str, Any]:
-        place = {"turn": self.turn, "key": self.key, "seq": self.seq}
+        place = {"turn": self.turn, "key": self.key, "seq": self.seq, "first_turn": self.first_turn}
         fields = {**self.record(), **without_empty(place), "call_id": self.approval.call_id}
         fields["unique_by"] = self.unique_by
         return {name: pack(value) for name, value in fields.items() if value is not None}
@@ -137,6 +143,7 @@ class StoredApproval:
             expect(stored["turn"], int, "turn"),
             stored.get("key"),
             expect(stored.get("seq", 0), int, "seq"),
+            expect(stored.get("first_turn", 0), int, "first_turn"),
             expect(stored.get("unique_by"), dict | None, "unique_by"),
             decision,
         )

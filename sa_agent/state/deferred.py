@@ -56,10 +56,12 @@ class StoredDeferred:
         about = {name: getattr(deferred, name) for name in ("id", "name", "args")}
         return {**about, "requested_at": deferred.requested_at.isoformat()}
 
-    def metadata(self, status: str) -> dict[str, Any]:
+    def metadata(self, outcome: str) -> dict[str, Any]:
         """What the message with the outcome keeps of this call."""
+        status = {"success": "resolved", "interrupted": "cancelled"}.get(outcome, "failed")
         record = {**self._about(), "status": status, "ended_at": now().isoformat()}
-        return {"deferred": record, **({"approval": self.approval} if self.approval else {})}
+        approval = {"approval": {**self.approval, "outcome": outcome}} if self.approval else {}
+        return {"deferred": record, **approval}
 
     def dump(self) -> dict[str, Any]:
         fields = {**self._about(), "call_id": self.deferred.call_id, "actor": self.deferred.actor}

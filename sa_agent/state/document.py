@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -134,6 +135,15 @@ class Document:
     def drop(self, first: int, last: int) -> None:
         self.messages = [entry for entry in self.messages if not first <= entry.seq <= last]
         self.changes.dropped.append((first, last))
+
+    def withdraw(self, first: int, end: float = math.inf) -> None:
+        """What the turns from ``first`` up to ``end`` wait for, unless an earlier one does too."""
+        self.approvals = [
+            replace(held, turn=held.asked, key=None) if first <= held.turn < end else held
+            for held in self.approvals
+            if not first <= held.asked < end
+        ]
+        self.deferred = [held for held in self.deferred if not first <= held.turn < end]
 
     def pay(self, usage: Usage) -> None:
         self.usage += usage

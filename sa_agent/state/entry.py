@@ -37,10 +37,11 @@ from .message import (
     load_usage,
     load_withheld,
 )
+from .record import SUPERSEDED
 
 EVERY_MODEL = "*"
 #: The keys of a message's metadata that we write, and ``annotate()`` does not.
-OWN_METADATA = ("approval", "deferred", "interrupted", "superseded")
+OWN_METADATA = ("approval", "deferred", "interrupted", SUPERSEDED)
 _ADDED_KEYS = ("role", "text", "name", "created_at", "metadata", "actor")
 
 
@@ -283,6 +284,13 @@ def result(call: ToolCall, value: Any) -> Entry:
 def note(text: str) -> Entry:
     """Something the model must respond to that no user said."""
     return Entry("system", text, body={"parts": [{"part_kind": "user-prompt"}]})
+
+
+def checked_annotation(metadata: object) -> dict[str, Any]:
+    checked = checked_metadata(metadata)
+    if ours := [key for key in checked if key in OWN_METADATA]:
+        raise InputError(f"The metadata key {ours[0]!r} is sa_agent's own. Use another.")
+    return checked
 
 
 def added(item: object, position: int) -> Entry:

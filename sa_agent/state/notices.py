@@ -30,6 +30,10 @@ def waiting(request: StoredApproval, call: ToolCall) -> Entry:
     return answer(call, text, "skipped")
 
 
+def started(call: ToolCall) -> Entry:
+    return answer(call, STARTED, "skipped").marked(ran=1)
+
+
 def denial(request: StoredApproval, call: ToolCall) -> Entry:
     reason = request.decision and request.decision.reason
     text = f"A person denied this call: {reason}" if reason else "A person denied this call."
@@ -57,7 +61,16 @@ def late_result(call: ToolCall, result: Entry) -> Entry:
 
 def ran_anyway(call: ToolCall, result: Entry) -> Entry:
     why = "you made for an answer that was then discarded, was not undone"
-    return _notice(call, f"{why}. {_told(result)}", result)
+    return _notice(call, f"{why}. {_told(result)}", result).marked(copy_of=result.seq, ran=1)
+
+
+def told_again(outcome: Entry) -> Entry:
+    """For the turn of an edit that replaces this outcome, and not its cause."""
+    notice, record = outcome, outcome.metadata.get("approval", {})
+    if outcome.role == "tool":
+        notice = late_outcome({"args": {}, **record}, outcome)
+    marks = {**notice.marks, "copy_of": outcome.marks.get("copy_of", outcome.seq)}
+    return replace(note(notice.text), name=notice.name, marks=marks)
 
 
 def _notice(call: ToolCall, text: str, result: Entry | None = None) -> Entry:

@@ -11,6 +11,8 @@ from .message import Role, ToolCall, Usage, dump_usage, load_usage
 
 Kind = Literal["message", "conversation", "tool_call", "command", "context"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+#: A key of a record's metadata.
+SUPERSEDED = "sa_agent.superseded"
 
 
 @dataclass(frozen=True, slots=True)

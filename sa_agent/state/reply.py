@@ -19,7 +19,7 @@ class Reply(Generic[Output]):
 
     #: The answer as text; typed output is its JSON.
     text: str
-    #: The answer as the schema's type, or as text. None while a call waits.
+    #: The answer as the schema's type, or as text. None if the turn has paused.
     output: Output
     usage: Usage
     tool_calls: list[ToolCall]

@@ -81,6 +81,7 @@ class TurnState:
             document.approvals.remove(request)
             record = request.expired().record()
             notice = notices.late_outcome(record, answer(request.call, notices.EXPIRED, "denied"))
+            notice = notice.marked(asked=request.asked)
             document.append(replace(notice, key=request.id, metadata={"approval": record}))
         self.entries = []
         document.turn = OpenTurn(document.seq + 1, prompt=prompt, key=key, approval=approval)
@@ -150,20 +151,23 @@ class TurnState:
 
     def idempotency_key(self, call: ToolCall, address: str) -> str:
         """The same for every attempt at one effect, even when the model is asked again."""
-        if request := self.request_for(call):
+        if request := self.request_for(call) or self._late:
             return digest(request.id)
         repeats = 0
         asked: list[ToolCall] = []
         for entry in self.entries[: -len(self.since_response()) or None]:
             if entry.role == "assistant":
                 asked = entry.tool_calls
-            elif entry.succeeded or "deferred" in entry.metadata or entry.text == notices.STARTED:
+            elif entry.succeeded or "deferred" in entry.metadata or "ran" in entry.marks:
                 repeats += any(a.id == entry.tool_call_id and same_call(a, call) for a in asked)
         twins = [other.id for other in asked if same_call(other, call)]
         repeats += twins.index(call.id) if call.id in twins else 0
         # A turn that brings a late outcome has the key of the one that asked, and other effects.
-        outcome = self.entries[0].key if self.entries and self.entries[0].role != "user" else None
-        scope = outcome or self.turn.key or self.turn.id
+        first, scope = self.entries[0], self.turn.key or self.turn.id
+        if first.role != "user":
+            scope = first.key or scope
+        elif "replaces" in first.marks:  # and an edit may have the key of the prompt it replaces
+            scope = digest(scope, first.marks["replaces"])
         return digest(address, scope, call.name, call.args, repeats)
 
     def result_id(self, call: ToolCall, address: str) -> str:
@@ -175,7 +179,9 @@ class TurnState:
 
     def request_for(self, call: ToolCall) -> StoredApproval | None:
         live = (held for held in self.document.approvals if not held.is_expired(self.claimed_at))
-        return next((held for held in live if held.covers(call)), None)
+        # Those of the turns that an edit replaces are not the new turn's to take over.
+        ours = (held for held in live if not self.begins_at <= held.asked < self.turn.seq)
+        return next((held for held in ours if held.covers(call)), None)
 
     def deferred_for(self, call: ToolCall) -> StoredDeferred | None:
         late, response = self.turn.approval, self.response
@@ -195,13 +201,14 @@ class TurnState:
         turn, response = self.turn, self.response
         if request := self.request_for(call):
             approval = replace(request.approval, call_id=call.id)
-            self.update(replace(request, approval=approval, turn=turn.seq, key=turn.key))
+            request = replace(request, approval=approval, first_turn=request.asked)
+            self.update(replace(request, turn=turn.seq, key=turn.key))
             return
         assert response is not None
         id, at = uuid.uuid4().hex, now()
         expires_at = at + lifetime if lifetime else None
         approval = Approval(id, call.name, call.args, at, call.id, self.actor, expires_at)
-        request = StoredApproval(approval, turn.seq, turn.key, response.seq, unique_by)
+        request = StoredApproval(approval, turn.seq, turn.key, response.seq, unique_by=unique_by)
         self.document.approvals.append(request)
 
     def update(self, request: StoredApproval) -> None:
@@ -216,7 +223,7 @@ class TurnState:
         seq = self.response.seq if self.response else request.seq if request else 0
         held = StoredDeferred(
             Deferred(id, call.name, args, now(), call.id, actor),
-            request.turn if request and turn.approval else turn.seq,
+            request.asked if request and turn.approval else turn.seq,
             turn.key,
             seq,
             request.record() if request else None,
@@ -235,21 +242,21 @@ class TurnState:
             return self.add(result)
         self.document.approvals.remove(request)
         record = {**request.record(), "outcome": result.outcome}
+        if request.asked != self.turn.seq:
+            result = result.marked(asked=request.asked)
         if self.turn.approval != request.id:
             return self._add_outcome(result, request.id, {"approval": record}, call)
         notice = notices.late_outcome(record, result).asked_by(request.approval.actor)
-        return self._add_outcome(
-            notice.marked(asked=request.turn), request.id, {"approval": record}
-        )
+        return self._add_outcome(notice, request.id, {"approval": record})
 
     def deliver(self, held: StoredDeferred, result: Entry, call: ToolCall | None) -> Entry:
         """Add a deferred call's result: as the answer to ``call``, or else to begin this turn."""
         self.document.deferred.remove(held)
-        status = {"success": "resolved", "interrupted": "cancelled"}.get(str(result.outcome))
+        metadata = held.metadata(str(result.outcome))
         if call is None:
             result = notices.late_result(held.call, result).asked_by(held.deferred.actor)
             result = result.marked(asked=held.turn)
-        return self._add_outcome(result, held.id, held.metadata(status or "failed"), call)
+        return self._add_outcome(result, held.id, metadata, call)
 
     def _add_outcome(
         self, entry: Entry, id: str, metadata: dict[str, Any], call: ToolCall | None = None
@@ -267,7 +274,10 @@ class TurnState:
         """Answer the calls of this turn whose approvals have expired."""
         for request in list(self.document.approvals):
             is_due = request.turn == self.turn.seq and request.is_expired(self.claimed_at)
-            if is_due and (call := next(filter(request.covers, self.unanswered()), None)):
+            calls = (
+                c for c in self.unanswered() if not (self.request_for(c) or self.deferred_for(c))
+            )
+            if is_due and (call := next(filter(request.covers, calls), None)):
                 self.document.approvals.remove(request)
                 metadata = {"approval": request.expired().record()}
                 self._add_outcome(answer(call, notices.EXPIRED, "denied"), request.id, metadata)
@@ -306,7 +316,7 @@ class TurnState:
         self.settle_expired()
         for call in self.unanswered():
             if self.deferred_for(call):
-                self.add(answer(call, notices.STARTED, "skipped"))
+                self.add(notices.started(call))
             elif request := self.request_for(call):
                 self.add(notices.waiting(request, call))
             elif call.id in self.turn.started:
@@ -331,7 +341,7 @@ class TurnState:
         document.changes.written += [replace(entry, superseded=True) for entry in new]
         self.close()
         for call, result in effects:
-            document.follow_up(notices.ran_anyway(call, result))
+            document.append(notices.ran_anyway(call, result), document.last_turn or None)
         return True
 
 
@@ -349,5 +359,8 @@ def effects_of(entries: list[Entry]) -> list[tuple[ToolCall, Entry]]:
 def has_run(entry: Entry) -> bool:
     """Whether this result or notice is of a tool that may have had an effect."""
     outcome = entry.marks.get("outcome", entry.outcome)
-    is_deferred = "deferred" in entry.metadata or entry.text == notices.STARTED
-    return outcome in ("success", "interrupted") or is_deferred or "ran" in entry.marks
+    return (
+        outcome in ("success", "interrupted")
+        or "deferred" in entry.metadata
+        or "ran" in entry.marks
+    )

@@ -87,7 +87,9 @@ class GuardedStore:
         stale, unread = [record for record in records if record.seq], None
         if isinstance(self.store, QueryableStore):
             ours = Selection(agent=source.agent, conversation=source.conversation)
-            stale += [r for r in self.store.read(ours) if ours.matches(r) and _quotes(r, seq)]
+            decided = {_approval_of(record) for record in records if record.seq == seq} - {None}
+            held = filter(ours.matches, self.store.read(ours))
+            stale += [r for r in held if _quotes(r, seq) or _approval_of(r) in decided]
         elif redaction.is_quoted:
             unread = "it cannot be read, so a summary or a decision there may quote the message"
         # Writing over them is not enough: a store may keep what it has been sent before.
@@ -178,6 +180,11 @@ def _quotes(record: Record, seq: int) -> bool:
         return record.seq == seq
     is_summary = record.name == "compact" and record.metadata.get("last_seq", 0) >= seq
     return is_summary or ("approval" in record.metadata and record.metadata.get("seq") == seq)
+
+
+def _approval_of(record: Record) -> str | None:
+    approval = record.metadata.get("approval")
+    return str(approval.get("id")) if isinstance(approval, dict) else None
 
 
 def _blank(record: Record, owner: str) -> Record:

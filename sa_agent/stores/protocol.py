@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
-from ..state.record import Kind, Record
+from ..state.record import SUPERSEDED, Kind, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Selection:
             and (self.since is None or record.created_at >= self.since)
             and (self.until is None or record.created_at < self.until)
             and (self.contains or "") in record.text
-            and (self.superseded or record.metadata.get("superseded") is not True)
+            and (self.superseded or SUPERSEDED not in record.metadata)
         )
 
 

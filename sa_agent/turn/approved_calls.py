@@ -60,11 +60,14 @@ def settle_refused(state: TurnState, call: ToolCall, part: ToolReturnPart, label
     """Pydantic AI has answered the call itself. If no tool took it, that spends no approval."""
     why = model_messages.from_parts("tool", [part])
     is_untaken = part.retry and part.retry.cause != "model_retry"  # which may follow a run
+    request = state.request_for(call)
+    is_invalid = part.retry and part.retry.cause in ("model_retry", "validation_error")
+    if request and request.is_edited and is_invalid and call.id not in state.turn.started:
+        raise _wrong(request, [("args", why.text)], label)
     if is_untaken:
         check_not_approved(state, call, label, why.text)
-    request = state.request_for(call)
     if state.deferred_for(call) and (is_untaken or part.outcome == "skipped"):
-        state.add(answer(call, notices.STARTED, "skipped"))
+        state.add(notices.started(call))
     elif request and request.is_denied:
         state.settle(call, denial(request, call))
     elif request and not request.decision:

@@ -12,10 +12,11 @@ from ..state.deferred import Resolution, StoredDeferred
 from ..state.document import Document
 from ..state.encoding import digest, dumps
 from ..state.entry import Entry
+from ..state.open_turn import OpenTurn
 from ..state.query import Query
 from ..state.reply import reply_from
 from ..state.turn_state import TurnState
-from .start import Outcome, bring_outcome, go_on, turn_entries
+from .start import Outcome, bring_outcome, go_on, pick_up, turn_entries
 
 
 def with_decision(
@@ -37,6 +38,8 @@ def with_decision(
         if document.turn and held in map(state.deferred_for, state.open_calls().values()):
             return go_on(state, schema)
         return reply_from([], schema, deferred=[held.deferred])
+    if held:
+        raise InputError(f"The call {id} of {label} waits for a result, which resolve() gives.")
     outcome = outcome_of(repository, document, id)
     if outcome is None or "approval" not in outcome.metadata:
         unknown = InputError(f"{label} has no approval {id!r}. See pending().")
@@ -69,8 +72,10 @@ def with_result(
             raise InputError(f"The call {call.name} of {label} already has another result.")
         document.turn = replace(state.turn, early={**state.turn.early, id: resolution})
         return True
-    unknown = InputError(f"{label} has no deferred call {id!r}. See deferred().")
-    raise mentioning("deferred()", unknown)
+    is_approval = any(request.id == id for request in document.approvals)
+    advice = "It waits for approval: see pending()." if is_approval else "See deferred()."
+    unknown = InputError(f"{label} has no deferred call {id!r}. {advice}")
+    raise mentioning("pending()" if is_approval else "deferred()", unknown)
 
 
 def outcome_of(repository: Repository, document: Document, id: str) -> Entry | None:
@@ -89,7 +94,11 @@ def _again(outcome: Entry, repository: Repository, state: TurnState, schema: Any
     turn = state.document.turn
     if turn and turn.seq == outcome.turn:
         return go_on(state, schema)
-    entries = turn_entries(repository, state, outcome.turn)
+    entries = turn_entries(repository, state, outcome.turn, superseded=outcome.superseded)
+    if "left" in entries[-1].marks:  # by its stream's consumer
+        key = entries[0].key if entries[0].role == "user" else None
+        if pick_up(OpenTurn(outcome.turn, key=key), repository, state):
+            return True
     return reply_from(entries, schema, *state.waiting(outcome.turn))
 
 

@@ -152,10 +152,12 @@ class History:
         """The model has answered: store what was withheld for that, and clear what was not."""
         self.earlier = self._judged(self.earlier, self.shown, state)
         self._judged(state.entries, state.entries, state)
-        if self.summary and not self._summary_saved:
-            summaries.record(self.summary, state)
-        if self.summary and self._accused.get(SUMMARY) is Proof.FULL:
-            summaries.withhold(self.summary, self.model, state)
+        # A replacement leaves the stored summary alone, since it may yet be given up.
+        summary = None if state.turn.replacing else self.summary
+        if summary and not self._summary_saved:
+            summaries.record(summary, state)
+        if summary and self._accused.get(SUMMARY) is Proof.FULL:
+            summaries.withhold(summary, self.model, state)
             log.warning("%s withholds its summary from %s.", self._lease.label, self.model)
         if FACTS in self._accused:
             log.warning("%s answers %s only without its facts.", self.model, self._lease.label)

@@ -37,7 +37,7 @@ from .history import History, Part
 from .permissions import Offer
 from .recorder import Recorder
 from .reporter import Reporter
-from .sender import Request, Sender
+from .sender import Request, Sender, watching_compaction
 from .setup import Setup
 from .spending import Budget, attempts_paid_for, paid_for
 from .tool_calls import ToolCalls
@@ -109,7 +109,6 @@ class AgentLoop:
                 async for node in compat.nodes(run):
                     if asked:
                         if Agent.is_call_tools_node(node):
-                            sender.responses[-1:] = [node.model_response]
                             check_not_refused(node.model_response)
                         break
                     if Agent.is_model_request_node(node):
@@ -136,10 +135,13 @@ class AgentLoop:
         sender.responses.clear()
 
     def _run(
-        self, messages: list[ModelMessage], without: set[Part], *innermost: Any
+        self, messages: list[ModelMessage], without: set[Part], sender: Sender, *inner: Any
     ) -> AbstractAsyncContextManager[AgentRun[Any, Any]]:
         lease, setup, config = self._lease, self._setup, self._lease.spec.config
         tools = [ToolCalls(lease, self._reporter, setup, self._offer)] if setup.has_tools else []
+        apps = config.capabilities
+        if config.budget or config.on_usage:
+            apps = [watching_compaction(capability, sender) for capability in apps]
         prompts = (e for e in lease.state.entries if e.role == "user" and setup.has_tools)
         prompt: Any = next((to_messages([entry])[0].parts[0] for entry in prompts), None)
         return setup.agent.iter(
@@ -149,7 +151,7 @@ class AgentLoop:
             instructions=self._history.instructions(self._offer.instructions, without),
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, *tools, *config.capabilities, *innermost],
+            capabilities=[*setup.instrumentation, *tools, *apps, *inner, sender],
             deps=lease.row,
             usage=RunUsage(requests=self._steps),
             usage_limits=UsageLimits(request_limit=config.max_steps),
@@ -158,11 +160,11 @@ class AgentLoop:
     async def _drive(self, messages: list[ModelMessage], *, late: bool = False) -> Any:
         lease, recorder, sender, queue = self._lease, self._recorder, self._sender(), Enqueued()
         self._request = None if isinstance(messages[-1], ModelResponse) else sender.request
-        watchers = [queue, sender] if self._setup.has_tools else [sender]
+        watchers = [queue] if self._setup.has_tools else []
         idle: list[Any] = []
         self._offer.hidden = set()  # a call that was made already is checked as it runs
         try:
-            async with self._run(messages, set(), *watchers) as run:
+            async with self._run(messages, set(), sender, *watchers) as run:
                 results_due, stored = False, list[ModelRequestPart]()
                 async for node in compat.nodes(run):
                     if Agent.is_model_request_node(node):
@@ -207,11 +209,12 @@ class AgentLoop:
         if self._reporter.wants_text:
             try:
                 await self._relay(node, run.ctx, partial(self._next_seq, run, queue))
-            except Exception as error:
-                if self._request.failure(error):
-                    cut, self._stream = self._stream and self._stream.response, None
-                    if cut and cut.usage.has_values() and not sender.responses:
-                        sender.responses.append(cut)
+            except BaseException as error:
+                cut, failed = self._stream and self._stream.response, self._request.failure(error)
+                if cut and (cut.usage.has_values() or not failed):
+                    sender.note(cut)
+                if failed:
+                    self._stream = None
                 raise
             self._stream = None
 
@@ -223,11 +226,11 @@ class AgentLoop:
         queue: Enqueued,
         stored: list[ModelRequestPart],
     ) -> bool:
-        sender.responses[-1:] = [response]  # by now it has its price
+        paid = list(sender.responses)
         self._count(sender)
         check_not_refused(response)
-        if sender.request.sent:
-            self._budget.check_priced(response)
+        for each in paid:
+            self._budget.check_priced(each)
         check_calls_whole(response)
         self._request, self._steps = None, run.usage.requests
         records = new_records(run.all_messages(), stored)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -43,14 +44,14 @@ class Offer:
         return hidden, self.instructions if hidden == self._last else self._setup.instruct()
 
     def _offers(self, name: str) -> bool:
-        try:
-            return _allows(self._lease, self._setup, name)
-        except ConfigError:
-            raise
-        except Exception:
+        lease = self._lease
+        allowed = lease.repository.attempt(partial(_allows, lease, self._setup, name))
+        if isinstance(allowed, ConfigError):
+            raise allowed
+        if isinstance(allowed, Exception):
             failed = "The when of the tool %s of %s failed, so that is not offered."
-            log.error(failed, name, self._lease.label, exc_info=True)
-            return False
+            log.error(failed, name, lease.label, exc_info=allowed)
+        return allowed is True
 
 
 class Gate:

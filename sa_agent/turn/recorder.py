@@ -26,7 +26,6 @@ from . import additions, compat
 from .approved_calls import settle_refused
 from .repairs import clean_response
 from .reporter import Reporter
-from .spending import paid_for
 
 
 class Recorder:
@@ -77,7 +76,6 @@ class Recorder:
 
     def partial(self, response: ModelResponse, marks: dict[str, Any]) -> bool:
         """Keep the text of a response that was cancelled; half a call or thought is no use."""
-        self.pay(paid_for([response], []))
         parts = [TextPart(part.content) for part in response.parts if isinstance(part, TextPart)]
         if all(map(_says_nothing, parts)):
             return False

@@ -9,6 +9,7 @@ from typing import Any
 from ..core.protocols import Repository, entry_at
 from ..errors import InputError
 from ..memory.search import forget_summary
+from ..state import notices
 from ..state.encoding import digest
 from ..state.entry import Entry
 from ..state.open_turn import OpenTurn, Replacement
@@ -26,24 +27,23 @@ def regenerate(seq: int | None, repository: Repository, state: TurnState, schema
         state.abandon_replacement()
     last = repository.select(document, Query(limit=1, with_files=False))
     turn = document.turn.seq if document.turn else last[0].turn if last else 0
+    entries = repository.select(document, Query(turn=turn, after=max(turn - 1, 0)))
     if seq is not None:
         named = entry_at(repository, document, seq)
-        if named.superseded or named.turn != turn:
+        asked = entries[0].marks.get("asked") if entries else None
+        if named.superseded or not (named.turn == turn or seq == asked):
             raise InputError(f"Message {seq} of {label} is not in the last turn. Nothing changed.")
     if document.turn:  # it has no answer to replace
         return start.go_on(state, schema)
-    entries = repository.select(document, Query(turn=turn, after=max(turn - 1, 0)))
     if not entries or not (entries[0].role == "user" or entries[0].key):
         raise InputError(f"{label} has no prompt to answer again.")
-    spans = tuple((entry.seq, entry.seq) for entry in _answer_in(entries))
+    spans = tuple((entry.seq, entry.seq) for entry in _answer_in(entries, label))
     replacing = Replacement(_REGENERATE, spans, turn, document.seq + 1, document.last_turn, None)
+    finished = tuple(sorted(_finished(repository, state, entries)))
     state.entries = replacing.of_new_turn(entries)
-    finished = [call.name for call, _ in effects_of(entries)]
-    finished += [e.name for e in entries if e.role == "system" and e.name and has_run(e)]
     # The key of a late outcome's turn is on its answer.
-    keys = (e.key for e in entries if e.role == "user" or (e.role == "assistant" and e.key))
-    key = next(keys, None)
-    document.turn = OpenTurn(turn, key=key, replacing=replacing, finished=tuple(finished))
+    key = next((e.key for e in entries if e.key and e.role in ("user", "assistant")), None)
+    document.turn = OpenTurn(turn, key=key, replacing=replacing, finished=finished)
     return True
 
 
@@ -63,20 +63,36 @@ def edit(
     request = digest(seq, start.digest_of(entry), entry.actor, key)
     if _is_open(state, request):
         return True
-    used = repository.select(document, Query(key=key, with_files=False)) if key else []
+    used = (
+        repository.select(document, Query(key=key, with_files=False, superseded=True))
+        if key
+        else []
+    )
+    live = [seen for seen in used if not seen.superseded]
     if old.superseded:
-        if used and used[0].seq > seq:  # this very call, again
+        if live and live[0].seq > seq:  # this very call, again
             return start.with_prompt(entry, key, repository, state, schema)
         raise InputError(f"Message {seq} of {label} has been replaced already.")
-    if used and used[0].seq < seq:
+    if live and live[0].seq < seq:
         raise start.key_in_use(label)
+    if any(seen.marks.get("replaces") == seq and start.is_same(seen, entry) for seen in used):
+        raise start.key_superseded(label)  # it was given up after its tools had run
     state.abandon_replacement()
+    later = Query(after=seq, roles=frozenset({"system", "tool"}), with_files=False)
+    outcomes = [e for e in repository.select(document, later) if _outlives_edit(e, seq)]
     first, spans = document.seq + 1, ((seq, document.seq),)
     replacing = Replacement(request, spans, seq, first, document.last_turn, document.turn)
     document.turn = OpenTurn(first, key=key, replacing=replacing)
     state.displaced, state.entries = state.entries, []
-    state.add(start.keyed(entry, key) if key else entry)
+    state.add((start.keyed(entry, key) if key else entry).marked(replaces=seq))
+    for outcome in outcomes:
+        state.add(notices.told_again(outcome))
     return True
+
+
+def _outlives_edit(entry: Entry, seq: int) -> bool:
+    """Whether it tells of a call that an earlier turn made, or that no turn shows any more."""
+    return bool(entry.marks.get("asked", seq) < seq or "copy_of" in entry.marks)
 
 
 def adopt(repository: Repository, state: TurnState) -> None:
@@ -90,12 +106,7 @@ def adopt(repository: Repository, state: TurnState) -> None:
             document.has_superseded = True
     if state.summary is None:
         forget_summary(document)
-
-    def stays(asked: int, seq: int) -> bool:
-        return asked == turn.seq or (seq or asked) < replacing.from_turn
-
-    document.approvals = [held for held in document.approvals if stays(held.turn, held.seq)]
-    document.deferred = [held for held in document.deferred if stays(held.turn, held.seq)]
+    document.withdraw(replacing.from_turn, turn.seq)
     document.turn, state.displaced = replace(turn, replacing=None), []
     document.last_turn = turn.seq
     for entry in state.entries:
@@ -110,12 +121,30 @@ def _is_open(state: TurnState, request: str) -> bool:
     return bool(turn and turn.replacing and turn.replacing.request == request)
 
 
-def _answer_in(entries: list[Entry]) -> list[Entry]:
-    """What came after a turn's last results. Notices of what tools have done are no part of it."""
+def _finished(repository: Repository, state: TurnState, entries: list[Entry]) -> set[str]:
+    """The tools that have run for a turn's prompt: in it, and if it is a late one, before it."""
+    names = {call.name for call, _ in effects_of(entries)}
+    told = [entry for entry in entries if entry.role == "system"]
+    if asked := entries[0].marks.get("asked") if entries else None:
+        names |= _finished(repository, state, start.turn_entries(repository, state, asked))
+        between = Query(after=asked, roles=frozenset({"system"}), with_files=False)
+        told += [
+            e for e in repository.select(state.document, between) if e.marks.get("asked") == asked
+        ]
+    return names | {entry.name for entry in told if entry.name and has_run(entry)}
+
+
+def _answer_in(entries: list[Entry], label: str) -> list[Entry]:
+    """What came after a turn's last results. Notices and the app's notes are no part of it."""
     answer: list[Entry] = []
     for entry in entries:
+        is_note = entry.role == "system" and (entry.name or not entry.body)
         if entry.function_calls:
             answer = []
-        elif entry.role == "assistant" or (answer and not (entry.role == "system" and entry.name)):
+        elif entry.role == "assistant" and entry.usage is None and (answer or entry.name):
+            raise InputError(
+                f"Message {entry.seq} of {label} was added, and is not the model's to replace."
+            )
+        elif entry.role == "assistant" or (answer and not is_note):
             answer.append(entry)
     return answer

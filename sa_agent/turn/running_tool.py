@@ -216,6 +216,7 @@ class RunningTool:
                 return draft.defer(self.call, self._address), deferral
             self.returned = value
             entry = self._entry(value)
+            entry = entry if entry.succeeded else entry.marked(ran=1)
             self._first_text = entry.text
             return draft.settle(self.call, entry), None
 

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    CompactionRequest,
+    CompactionResult,
+    WrapperCapability,
+)
 from pydantic_ai.exceptions import (
     ContentFilterError,
     FallbackExceptionGroup,
@@ -39,6 +45,8 @@ class Request:
     #: Whether the app's capabilities let it through to the model.
     sent: bool = False
     answered: bool = False
+    #: Whether what the model gave for the latest try is among the sender's responses.
+    is_noted: bool = False
     error: Exception | None = None
     #: Whether something that comes before the request failed: a toolset, or the budget.
     was_unready: bool = False
@@ -48,7 +56,7 @@ class Request:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        self.sent, self.error = True, None
+        self.sent, self.error, self.is_noted = True, None, False
         try:
             yield
         except Exception as error:
@@ -88,6 +96,12 @@ class Sender(AbstractCapability[Any]):
             self.request.was_unready, self.request.error = True, None
             raise
 
+    def note(self, response: ModelResponse) -> None:
+        """Once for each try that reached the model."""
+        if self.request.sent and not self.request.is_noted:
+            self.request.is_noted = True
+            self.responses.append(response)
+
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
@@ -101,7 +115,9 @@ class Sender(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
     ) -> ModelResponse:
         self.request.answered = True
-        self.responses.append(response := with_finish_reason(clean_response(response)))
+        response = with_finish_reason(clean_response(response))
+        if not self.request.error:  # else a capability has made it up
+            self.note(response)
         if response.state == "incomplete" or (
             response.state == "complete" and not self.request.ended_properly()
         ):
@@ -182,3 +198,30 @@ class _Watched(WrapperModel):
                 stream = await stack.enter_async_context(opening)
             request.answered, request.ended_properly = True, compat.watch_end(stream)
             yield stream
+
+
+def watching_compaction(capability: Any, sender: Sender) -> Any:
+    """A capability that compacts the history pays a model for that, past `_Watched`."""
+    parts: list[AbstractCapability[Any]] = []
+    if isinstance(capability, AbstractCapability):
+        capability.apply(parts.append)
+    passive = AbstractCapability.compact_history, WrapperCapability.compact_history
+    compacts = any(type(part).compact_history not in passive for part in parts)
+    return _WatchedCompaction(capability, sender=sender) if compacts else capability
+
+
+@dataclass
+class _WatchedCompaction(WrapperCapability[Any]):
+    sender: Sender = field(kw_only=True)
+
+    async def compact_history(
+        self, ctx: RunContext[Any], request: CompactionRequest
+    ) -> CompactionResult | None:
+        model = request.conversation_request.model
+        await self.sender.before_sending(model)
+        result = await super().compact_history(ctx, request)
+        if result and result.usage.has_values():
+            paid = ModelResponse([], usage=result.usage, model_name=model.model_name)
+            paid.provider_name, paid.provider_url = model.system, model.base_url
+            self.sender.responses.append(paid)
+        return result

@@ -42,9 +42,11 @@ class Budget:
         if left is not None and (name := _unpriced(model)):
             raise self._no_price(name)
         if left is not None and left <= 0:
+            turn = lease.state.document.turn
+            resume = ", or resume()" if turn and not (turn.replacing or turn.paused) else ""
             raise OverBudget(
                 f"{lease.label} has used up its budget, so the model was not asked. After a "
-                "top-up, call resume(), or make the same call again."
+                f"top-up, make the same call again{resume}."
             )
 
     def check_priced(self, response: ModelResponse) -> None:

@@ -36,17 +36,15 @@ def with_prompt(
     if key is not None:
         found = repository.select(state.document, Query(key=key, with_files=False, superseded=True))
         live = [seen for seen in found if not seen.superseded]
-        if any(seen.role == "user" and not _is_same(seen, entry) for seen in live):
+        open_now = state.entries if turn and turn.key == key else []
+        if any(seen.role == "user" and not is_same(seen, entry) for seen in [*live, *open_now]):
             raise key_in_use(repository.label)
         if turn and turn.key == key:
             return go_on(state, schema)
         if live and (outcome := _again(key, prompt, live[-1].turn, repository, state, schema)):
             return outcome
         if found and not live:
-            raise Cancelled(
-                f"The turn of {repository.label} with this key= is superseded, and asking again "
-                "could repeat its tools. Read messages(), then ask again with a new key."
-            )
+            raise key_superseded(repository.label)
         entry = keyed(entry, key)
     elif turn and turn.prompt == prompt and state.actor == entry.actor and not _has_lapsed(state):
         return go_on(state, schema)
@@ -74,12 +72,19 @@ def keyed(prompt: Entry, key: str) -> Entry:
 
 def key_in_use(label: str) -> InputError:
     return InputError(
-        f"{label} has already used this key= for a different prompt or actor. "
+        f"{label} has already used this key= for a different prompt or actor, or another name. "
         "Give each request a key of its own."
     )
 
 
-def _is_same(stored: Entry, prompt: Entry) -> bool:
+def key_superseded(label: str) -> Cancelled:
+    return Cancelled(
+        f"The turn of {label} with this key= is superseded, and asking again could repeat its "
+        "tools. Read messages(), then ask again with a new key."
+    )
+
+
+def is_same(stored: Entry, prompt: Entry) -> bool:
     given = digest_of(prompt)
     return bool(stored.marks.get("prompt", given) == given and stored.actor == prompt.actor)
 
@@ -106,10 +111,7 @@ def _again(
     has_acted = any(entry.tool_calls for entry in entries)
     # Its consumer left in the middle of the answer, as opposed to a cancel().
     can_go_on = "left" in entries[-1].marks if has_acted else all(map(_is_cut, entries[1:]))
-    if can_go_on and _is_last(document, turn):
-        document.turn = OpenTurn(turn, prompt=prompt, key=key)
-        state.entries = [e for e in turn_state(repository, document).entries if not _is_cut(e)]
-        _drop(document, filter(_is_cut, entries))
+    if can_go_on and pick_up(OpenTurn(turn, prompt=prompt, key=key), repository, state):
         return True
     if has_acted:
         raise Cancelled(
@@ -118,6 +120,18 @@ def _again(
         )
     _drop(document, [entry for entry in entries if entry.key == key or _is_cut(entry)])
     return False
+
+
+def pick_up(turn: OpenTurn, repository: Repository, state: TurnState) -> bool:
+    """Open a turn again, less its partial answer. False if it is no longer the last."""
+    document = state.document
+    if not _is_last(document, turn.seq):
+        return False
+    document.turn = turn
+    entries = turn_state(repository, document).entries
+    state.entries = [entry for entry in entries if not _is_cut(entry)]
+    _drop(document, filter(_is_cut, entries))
+    return True
 
 
 def _is_cut(entry: Entry) -> bool:
@@ -144,12 +158,15 @@ def go_on(state: TurnState, schema: Any) -> Outcome:
 def bring_outcome(state: TurnState, request: StoredApproval) -> bool:
     """Run a decided call where it was asked, or in a turn of its own if that one is closed."""
     turn = state.document.turn
-    if turn and any(request.covers(call) for call in state.unanswered()):
+    if turn and request in map(state.request_for, state.unanswered()):
         state.document.turn = replace(turn, paused=False)
     elif not (turn and turn.approval == request.id):
         state.begin(key=request.key, approval=request.id)
     return True
 
 
-def turn_entries(repository: Repository, state: TurnState, turn: int) -> list[Entry]:
-    return repository.select(state.document, Query(turn=turn, after=turn - 1, with_files=False))
+def turn_entries(
+    repository: Repository, state: TurnState, turn: int, *, superseded: bool = False
+) -> list[Entry]:
+    query = Query(turn=turn, after=turn - 1, with_files=False, superseded=superseded)
+    return repository.select(state.document, query)

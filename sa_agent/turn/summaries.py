@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_ai import Agent, RunContext, capture_run_messages
 from pydantic_ai.capabilities import Hooks
-from pydantic_ai.exceptions import UnexpectedModelBehavior
+from pydantic_ai.exceptions import FallbackExceptionGroup, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
 
@@ -27,7 +27,7 @@ from . import window
 from .blame import Fault, fault_of
 from .endings import check_not_refused, with_finish_reason
 from .setup import Setup, override_for, resolve_model
-from .spending import Budget, paid_for
+from .spending import Budget, attempts_paid_for, paid_for
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. Given the summary so far and the next "
@@ -154,6 +154,10 @@ class Summarizer:
         with capture_run_messages() as messages:
             try:
                 result = await self._agent.run(prompt)
+            except FallbackExceptionGroup as error:
+                for usage in attempts_paid_for(error.attempts, []):
+                    self._lease.state.document.pay(usage)
+                raise
             finally:
                 self._count(messages)
         self._budget.check_priced(result.response)

@@ -76,7 +76,11 @@ class ToolCalls(AbstractCapability[Any]):
         return not state.deferred_for(call) and (request is None or request.decision is None)
 
     def _is_twin(self, call: ToolCall) -> bool:
-        return self.lease.state.repeats_earlier(call) or self._gate.is_twin(call)
+        state = self.lease.state
+        was_decided = any("approval" in entry.metadata for entry in state.since_response())
+        return self._gate.is_twin(call) or (
+            was_decided and state.repeats_earlier(call) and not state.request_for(call)
+        )
 
     def _is_finished(self, call: ToolCall) -> bool:
         return call.name in self.lease.state.turn.finished and not self.lease.state.request_for(

@@ -15,6 +15,7 @@ from pydantic import PydanticUserError
 from pydantic_ai import FunctionToolset, Tool
 from pydantic_ai.exceptions import UserError
 
+from ..config import check_takes
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..memory.tools import memory_tools
@@ -80,11 +81,7 @@ def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
     if twice := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"{spec.name} has two tools named {twice[0]!r}. Rename one.")
     for tool, options in pairs:
-        if unknown := [name for name in options.unique_by or () if name not in _arguments(tool)]:
-            raise ConfigError(
-                f"The unique_by of the tool {tool.name} of {spec.name} names {unknown[0]!r}, which "
-                f"is not one of its arguments: {', '.join(_arguments(tool)) or 'it has none'}."
-            )
+        _check_rules(spec, tool, options)
     confirm = {t.name for t, options in pairs if options.confirm and not callable(options.confirm)}
     tools = Tools(
         FunctionToolset([tool for tool, _ in pairs]),
@@ -95,6 +92,25 @@ def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
     if not callable(spec.config.tools):
         built["tools"] = tools
     return tools
+
+
+def _check_rules(spec: Spec, tool: Tool[Any], options: ToolOptions) -> None:
+    of = f"of the tool {tool.name} of {spec.name}"
+    if unknown := [name for name in options.unique_by or () if name not in _arguments(tool)]:
+        raise ConfigError(
+            f"The unique_by {of} names {unknown[0]!r}, which is not one of its arguments: "
+            f"{', '.join(_arguments(tool)) or 'it has none'}."
+        )
+    if callable(options.confirm):
+        parameters = list(inspect.signature(tool.function).parameters.values())[tool.takes_ctx :]
+        names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        check_takes(f"The confirm {of}", options.confirm, "row", **dict.fromkeys(names))
+    is_confirmed = options.confirm or tool.name in spec.config.confirm
+    if options.deferred and options.expires and not is_confirmed:
+        raise ConfigError(
+            f"The expires {of} is for its approval, and it needs none. To end the wait for a "
+            "result, call resolve(id, error=...)."
+        )
 
 
 def _plain(spec: Spec, row: Any, function: Any) -> tuple[Tool[Any], ToolOptions]:

@@ -86,7 +86,7 @@ class Turn:
         except BaseException as error:
             self._reporter.trace("turn stopped by %s", type(error).__name__)
             if is_claimed:
-                _note_approved_calls(error, lease.state.entries)
+                _note_outcomes(error, lease.state.entries)
             await self._stop(error)
             if isinstance(error, LeaseLost) and is_claimed and not repeatable:
                 await takeover.check_repeatable(lease, error)
@@ -212,7 +212,7 @@ class Turn:
             key = last.key or (None if entries[0].key == turn.key else turn.key)
             state.rewrite(replace(last, key=key, marks={**last.marks, **marks}))
         state.close()
-        return replace(reply, text=text, output=output)
+        return replace(reply, text=text, output=output, deferred=state.waiting(turn.seq)[1])
 
     async def _stop(self, error: BaseException) -> None:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
@@ -224,7 +224,10 @@ class Turn:
             await lease.release(partial(approved_calls.reopen, error))
             return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
-        if loop and (isinstance(error, Cancelled) or not isinstance(error, Exception)):
+        is_cut = isinstance(error, Cancelled) or not isinstance(error, Exception)
+        if (
+            loop and is_cut and not lease.state.turn.replacing
+        ):  # the old answer beats half a new one
             ended |= loop.record_partial({} if ended else {"left": 1})
         blocked = bool(loop and loop.was_blocked(error))
         suspicion = self._recovery and self._recovery.suspicion
@@ -260,12 +263,13 @@ def _has_done_nothing(state: TurnState) -> bool:
     return not (is_running or effects_of(new))
 
 
-def _note_approved_calls(error: BaseException, entries: list[Entry]) -> None:
-    """The error is the provider's own, and would read as if the approval had failed."""
+def _note_outcomes(error: BaseException, entries: list[Entry]) -> None:
+    """The error would read as if ``approve()`` or ``resolve()`` had done nothing."""
     for entry in entries:
-        if entry.role != "user" and has_run(entry) and (record := entry.metadata.get("approval")):
+        record = entry.metadata.get("approval") or entry.metadata.get("deferred")
+        if record and entry.key and has_run(entry):
             with suppress(AttributeError):  # a frozen one
                 error.add_note(
-                    f"The approved call of {record['name']} has run, and its result is saved: "
-                    f"see outcome({record['id']!r}). Only the reply is missing: call resume()."
+                    f"The call of {record['name']} has run, and its result is saved: see "
+                    f"outcome({record['id']!r}). Only the reply is missing: call resume()."
                 )

@@ -209,6 +209,22 @@ def test_redact_removes_the_copies_of_a_calls_arguments(app, stage):
     assert ticket.agent.resolve(reply.deferred[0].id, 710).text == "ok"
 
 
+def test_redact_removes_what_an_error_quotes_of_the_arguments(app):
+    ticket = app.ticket(call("pay", cents="secret"))
+    ticket.ask("Pay")
+    ticket.agent.redact(2)
+    assert ("secret" in str(app.stored()), ticket.ask("More")) == (False, "ok")
+
+
+def test_redact_leaves_another_turn_to_be_resumed(one_app):
+    ticket = one_app.ticket(call("refund", cents=30), RuntimeError())
+    seq = ticket.talk("Refund").seq
+    with pytest.raises(RuntimeError):
+        ticket.ask("Well?")
+    ticket.agent.redact(seq)
+    assert ticket.agent.resume().text == "ok"
+
+
 def test_redact_removes_typed_output():
     agent = Agent(model=ScriptedModel({"a": "secret"}, {"a": "b"}), schema=dict[str, str])
     agent.redact(agent.talk("Go", key="k").seq)

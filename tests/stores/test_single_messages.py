@@ -77,3 +77,12 @@ def test_a_named_agent_keeps_its_state_through_a_redaction(make_provider):
     Agent(**options).redact(1)
     assert [m.text for m in Agent(**options).messages()] == ["[redacted]", "ok"]
     assert [r.text for r in options["storage"].messages()] == ["[redacted]", "ok"]
+
+
+def test_redact_reaches_the_reason_of_a_denial(one_app):
+    storage = Storage([{"type": "memory"}])
+    ticket = one_app.ticket(call("refund", cents=5), storage=storage)
+    [approval] = ticket.talk("Refund").pending
+    ticket.agent.deny(approval.id, "secret")
+    ticket.agent.redact(ticket.agent.outcome(approval.id).seq)
+    assert "secret" not in str([storage.records(), one_app.stored()])

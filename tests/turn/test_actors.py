@@ -7,6 +7,8 @@ import threading
 import pytest
 from pydantic_ai import ApprovalRequired
 from pydantic_ai.exceptions import ToolRetriesExceeded
+from sqlalchemy import text
+from sqlalchemy.orm import object_session
 
 from sa_agent import Agent, ConfigError, InputError, ToolContext, tool
 from sa_agent.testing import ScriptedModel, call
@@ -218,6 +220,7 @@ def test_another_row_and_a_thread_that_outlives_the_turn_see_no_actor(one_app):
         ({"actor": "x" * 10_000}, "the limit is 10,000"),
         ({"metadata": ["web"]}, "metadata must be a dict"),
         ({"metadata": {"at": object()}}, "metadata is not JSON"),
+        ({"metadata": {"approval": {}}}, "sa_agent's own"),
         ({"name": 7}, "name must be a string"),
     ],
 )
@@ -298,3 +301,24 @@ def test_speakers_names_reach_the_model_if_they_are_to(app, send_names):
     assert app.sent == (named if send_names else ["Look", "ok", "Mine", "Thanks"])
     stored = [(m.name, m.text, m.actor) for m in app.load().agent.messages()[2:4]]
     assert stored == [("Maria", "Mine", STAFF), ("Ana", "Thanks", None)]
+
+
+@pytest.mark.parametrize("commit", ["auto", False])
+def test_a_when_whose_query_fails_spoils_nothing_else(app, commit):
+    def asking(sql):
+        return tool(when=lambda self: object_session(self).scalar(text(sql)))(lambda self: "done")
+
+    ticket = app.ticket(members={"a": asking("SELECT * FROM nowhere"), "b": asking("SELECT 1")})
+    assert ticket.ask("Hi", commit=commit) == "ok"
+    object_session(ticket).commit()
+    assert (app.model.requests[0].tools, app.texts()) == (
+        ["close", "pay", "refund", "b"],
+        ["Hi", "ok"],
+    )
+
+
+def test_an_edit_by_nobody_has_nobodys_rights(one_app):
+    ticket = one_app.ticket("ok", call("refund", cents=5), members=noting_refund([], when=is_staff))
+    ticket.ask("Hi", actor=STAFF)
+    ticket.agent.edit(1, "Refund", actor=None)
+    assert (one_app.paid(), ticket.agent.messages()[0].actor) == ([], None)

@@ -3,7 +3,14 @@
 from datetime import timedelta
 
 import pytest
-from pydantic_ai import ApprovalRequired, FunctionToolset, ModelHTTPError, ToolCallPart
+from pydantic_ai import (
+    ApprovalRequired,
+    FunctionToolset,
+    ModelHTTPError,
+    ModelRetry,
+    Tool,
+    ToolCallPart,
+)
 
 from sa_agent import Agent, Cancelled, ConfigError, InputError, ToolContext, tool
 from sa_agent.testing import ScriptedModel, call
@@ -302,3 +309,86 @@ def test_a_late_turn_has_idempotency_keys_of_its_own(one_app):
     ticket.ask("Well?")
     ticket.agent.approve(approval.id)
     assert len(set(keys)) == 2
+
+
+def test_a_twin_of_a_call_that_ran_gets_an_approval_of_its_own(app):
+    members = policy(confirm=lambda self, cents, **_: cents > self.balance)
+    ticket = app.ticket([refund(60, "a"), refund(60, "b")], members=members)
+    [approval] = ticket.talk("Refund").pending
+    ticket.agent.approve(approval.id)
+    assert app.paid() == [60, 60]
+
+
+def test_an_edit_files_an_approval_of_its_own(app):
+    members = policy(confirm=True, unique_by=["order_id"])
+    ticket = app.ticket(refund(500), refund(30), members=members)
+    [old] = ticket.talk("Refund 500", actor="ana").pending
+    [new] = ticket.agent.edit(1, "Refund 30", actor="bob").pending
+    assert (new.id != old.id, new.actor, ticket.agent.pending()) == (True, "bob", [new])
+    ticket.agent.approve(new.id)
+    assert app.paid() == [30]
+
+
+@pytest.mark.parametrize("how", ["rewind", "edit", "redact"])
+def test_removing_only_the_repeat_of_a_call_leaves_its_approval(app, how):
+    ticket = app.ticket(refund(30), refund(30))
+    [approval] = ticket.talk("Refund").pending
+    repeat = ticket.talk("Do refund")
+    given = {"rewind": [3], "edit": [repeat.prompt_seq, "Hello"], "redact": [repeat.seq]}
+    getattr(ticket.agent, how)(*given[how])
+    assert ticket.agent.pending() == [approval]
+    assert (ticket.agent.approve(approval.id).prompt_seq, app.paid()) == (1, [30])
+
+
+def test_an_expired_request_does_not_answer_for_a_new_one(app, days_pass):
+    ticket = app.ticket(refund(30), refund(30), members=policy(confirm=True, expires="1d"))
+    ticket.talk("Refund")
+    ticket.agent.add([{"role": "system", "text": "Noted"}])
+    days_pass(2)
+    ticket.agent.approve(ticket.agent.regenerate().pending[0].id)
+    assert (app.paid(), ticket.agent.resume()) == ([30], None)
+
+
+def test_edits_that_a_tools_own_validator_refuses_spend_no_approval(moved_on):
+    def positive(ctx, cents):
+        if cents < 0:
+            raise ModelRetry("It must be positive")
+
+    wire = Tool(lambda cents: "wired", name="wire", args_validator=positive)
+    agent = Agent(
+        model=ScriptedModel(call("wire", cents=5), default="ok"), tools=[wire], confirm=["wire"]
+    )
+    [approval] = agent.talk("Wire").pending
+    if moved_on:
+        agent.ask("Well?")
+    with pytest.raises(InputError, match="It must be positive"):
+        agent.approve(approval.id, args={"cents": -1})
+    assert agent.pending() == [approval]
+
+
+def test_approving_again_goes_on_from_a_stream_that_was_left(app, moved_on):
+    ticket = app.ticket(refund(30))
+    [approval] = ticket.talk("Refund").pending
+    if moved_on:
+        ticket.ask("Well?")
+    app.script("one two", "Whole")
+    events = ticket.agent.stream_approve(approval.id)
+    next(event for event in events if event.type == "text")
+    events.close()
+    assert (ticket.agent.approve(approval.id).text, app.paid()) == ("Whole", [30])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            {"confirm": lambda self, cents: True},
+            r"confirm of .* must take \(row, cents, order_id, reason\)",
+        ),
+        ({"deferred": True, "expires": "1d"}, "expires of .* is for its approval"),
+    ],
+)
+def test_a_rule_that_could_never_work_is_refused_before_the_prompt(one_app, options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        one_app.ticket(members=policy(**options)).ask("Hi")
+    assert one_app.texts() == []

@@ -81,7 +81,7 @@ def test_an_error_reaches_the_model_and_a_second_try_has_another_id(app, members
     [second] = ticket.agent.resolve(first.id, error="The bureau is closed").deferred
     assert app.model.requests[-1].results == ["The bureau is closed"]
     assert ticket.agent.resolve(first.id, error="The bureau is closed").deferred == [second]
-    assert (ticket.agent.resolve(second.id).text, len(set(ids))) == ("ok", 2)
+    assert (ticket.agent.resolve(second.id, None).text, len(set(ids))) == ("ok", 2)
 
 
 def test_the_model_is_asked_after_the_last_of_several(app, members):
@@ -128,6 +128,7 @@ def test_a_call_may_need_approval_and_then_a_result(app, ids, moved_on, late_res
     app.script("Done")
     assert ticket.agent.resolve(deferred.id, 710).text == "Done"
     assert ticket.agent.approve(approval.id, args={"cents": 4}).text == "Done"
+    assert ticket.agent.outcome(approval.id).metadata["approval"]["outcome"] == "success"
     assert (ticket.agent.outcome(approval.id).metadata["approval"]["by"], app.paid()) == (
         "ana",
         [4],
@@ -205,9 +206,10 @@ def test_copies_and_removals_hold_no_deferred_call(one_app, members, how):
         ({"result": object()}, "result is not JSON"),
         ({"result": 1, "error": "no"}, "not both"),
         ({"error": " "}, "error is empty"),
-        ({"id": "c"}, "no deferred call 'c'"),
-        ({"id": "é\x00"}, "no deferred call"),
-        ({"id": 7}, "must be a string"),
+        ({}, "needs a result"),
+        ({"id": "c", "result": 1}, "no deferred call 'c'"),
+        ({"id": "é\x00", "result": 1}, "no deferred call"),
+        ({"id": 7, "result": 1}, "must be a string"),
     ],
 )
 def test_bad_input_changes_nothing(table_app, ids, given, cause):
@@ -241,8 +243,9 @@ def test_a_typed_answer_beside_a_deferred_call_does_not_lose_it():
 
     model = ScriptedModel([CHECK, call("final_result", response=1)], 2)
     agent = Agent(model=model, tools=[check], schema=int)
-    assert agent.ask("Check") == 1
-    assert agent.resolve(agent.deferred()[0].id, "here").output == 2
+    assert agent.ask("Check", key="k") == agent.ask("Check", key="k") == 1
+    [deferred] = agent.talk("Check", key="k").deferred
+    assert agent.resolve(deferred.id, "here").output == 2
 
 
 def test_every_provider_takes_late_results(server, api, moved_on):
@@ -257,3 +260,13 @@ def test_every_provider_takes_late_results(server, api, moved_on):
     if moved_on:
         agent.ask("Well?")
     assert agent.resolve(deferred.id, {"score": 710}).text == "Good"
+
+
+def test_a_failure_after_a_result_says_that_it_is_saved(one_app, members):
+    ticket = one_app.ticket(CHECK, RuntimeError("down"), members=members)
+    [deferred] = ticket.talk("Check").deferred
+    with pytest.raises(InputError, match=r"waits for a result, which resolve\(\) gives"):
+        ticket.agent.approve(deferred.id)
+    with pytest.raises(RuntimeError, match="its result is saved"):
+        ticket.agent.resolve(deferred.id, 710)
+    assert ticket.agent.resolve(deferred.id, 710).text == "ok"

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import ModelHTTPError
+from pydantic_ai import ModelHTTPError, ToolDenied
 from sqlalchemy.orm import object_session
 
-from sa_agent import Agent, Cancelled, Compact, InputError, Recall, Window, tool
+from sa_agent import Agent, Cancelled, Compact, InputError, Recall, ToolContext, Window, tool
 from sa_agent.testing import ScriptedModel, call
 from tests.support.providers import Answer, Call
 
@@ -191,9 +191,9 @@ def test_an_edit_withdraws_what_waits_only_if_it_is_answered(app):
 def test_an_approval_whose_turn_was_replaced_does_not_pay_again(app):
     ticket = app.ticket(call("refund", cents=30))
     [approval] = ticket.talk("Refund").pending
-    ticket.agent.approve(approval.id)
+    reply = ticket.agent.approve(approval.id)
     ticket.agent.edit(1, "Never mind")
-    ticket.agent.approve(approval.id)
+    assert ticket.agent.approve(approval.id) == reply
     assert (app.paid(), ticket.agent.outcome(approval.id).superseded) == ([30], True)
 
 
@@ -311,3 +311,101 @@ def test_every_provider_takes_a_regenerated_and_an_edited_turn(server, api):
     server.script(Answer(thinking="Hm", calls=[Call("look")]), "One", Call("look"), "Two", "Three")
     agent.ask("Look")
     assert [agent.regenerate().text, agent.edit(1, "See").text] == ["Two", "Three"]
+
+
+def test_regenerating_a_late_answer_repeats_no_tool_of_its_prompt(app):
+    ticket = app.ticket([call("pay", cents=5), call("refund", cents=30)])
+    [approval] = ticket.talk("Both").pending
+    ticket.ask("Well?")
+    reply = ticket.agent.approve(approval.id)
+    app.script(call("pay", cents=5))
+    assert (ticket.agent.regenerate(reply.prompt_seq).text, app.paid()) == ("ok", [5, 30])
+
+
+@pytest.mark.parametrize("name", ["decline", "check"])
+def test_a_tool_that_committed_without_a_success_has_finished_too(one_app, name):
+    decline = tool(lambda self: (self.pay(5), ToolDenied("No"))[1])
+    members = {"decline": decline, "check": tool(deferred=True)(lambda self: self.pay(5))}
+    ticket = one_app.ticket(call(name), members=members)
+    ticket.talk("Go")
+    ticket.agent.add([{"role": "system", "text": "Noted"}])
+    ticket.agent.redact(3)
+    one_app.script(call(name))
+    ticket.agent.regenerate()
+    assert (one_app.paid(), "Noted" in one_app.texts()) == ([5], True)
+
+
+def test_regenerate_leaves_a_persons_message_alone(one_app):
+    ticket = one_app.ticket()
+    reply = ticket.talk("Hi")
+    ticket.agent.add([{"role": "assistant", "text": "A correction"}])
+    with pytest.raises(InputError, match="Message 3 of Ticket 1 was added"):
+        ticket.agent.regenerate(reply.seq)
+
+
+def test_an_edit_goes_on_from_its_tools_after_its_stream_was_left(app):
+    ticket = app.ticket("Old", call("pay", cents=5), "one two", "Whole")
+    ticket.ask("Hi")
+    events = ticket.agent.stream_edit(1, "Pay", key="e", actor="ana")
+    next(event for event in events if event.type == "text")
+    events.close()
+    with pytest.raises(InputError, match="already used this key"):
+        ticket.ask("Mine", key="e", actor="bob")
+    assert ticket.agent.edit(1, "Pay", key="e", actor="ana").text == "Whole"
+    assert (app.texts(), app.paid()) == (["Pay", "", "paid 5", "Whole"], [5])
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_an_attempt_that_was_given_up_is_not_repeated_nor_forgotten(app, compacted):
+    ticket = app.ticket()
+    ticket.ask("Hi")
+    if compacted:
+        ticket.agent.compact()
+    app.script(call("pay", cents=5), DOWN)
+    with pytest.raises(ModelHTTPError):
+        ticket.agent.edit(1, "Pay", key="e")
+    ticket.agent.cancel()
+    with pytest.raises(Cancelled, match="could repeat its tools"):
+        ticket.agent.edit(1, "Pay", key="e")
+    for replace in ticket.agent.regenerate, lambda: ticket.agent.edit(1, "Other"):
+        replace()
+        assert app.sent[-1].endswith(
+            "was not undone. Do not make it again. Its result, as data: paid 5"
+        )
+    ticket.agent.redact(ticket.agent.messages(roles="tool", superseded=True)[0].seq)
+    assert "paid 5" not in str(app.stored())
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_an_edit_keeps_the_outcome_of_an_earlier_turns_call(app, repeats):
+    ticket = app.ticket(call("refund", cents=30), *[call("refund", cents=30)] * repeats)
+    [approval] = ticket.talk("Refund").pending
+    seq = ticket.talk("Well?").prompt_seq
+    ticket.agent.approve(approval.id)
+    for text in "Any news?", "Hello?":
+        seq = ticket.agent.edit(seq, text).prompt_seq
+        assert sum(sent.endswith("as data: paid 30") for sent in app.sent) == 1
+
+
+def test_an_edit_under_the_same_key_has_effects_of_its_own(one_app):
+    seen = []
+
+    @tool(deferred=True)
+    def check(context: ToolContext) -> None:
+        seen.extend([context.id, context.idempotency_key])
+
+    ticket = one_app.ticket(call("check"), call("check"), tools=[check])
+    ticket.talk("Check", key="k")
+    ticket.agent.edit(1, "Do check", key="k")
+    assert len(set(seen)) == 4
+
+
+def test_an_edit_that_fails_after_a_response_leaves_the_summary(one_app):
+    ticket = one_app.ticket(compact=Compact(messages=1, keep=0))
+    for prompt in "One", "Two":
+        ticket.ask(prompt)
+    summary = ticket.agent.compact()
+    one_app.script("A draft", call("nope"), DOWN)
+    with pytest.raises(ModelHTTPError):
+        ticket.agent.edit(3, "New")
+    assert (ticket.agent.summary(), len(one_app.model.replies)) == (summary, 0)

@@ -1,11 +1,18 @@
 """``budget=`` and ``on_usage=``. A ticket's balance is its credit, and a response costs 10."""
 
+import asyncio
 from decimal import Decimal
 
 import pytest
 from pydantic_ai import ModelResponse, ModelRetry, RequestUsage, TextPart
-from pydantic_ai.capabilities import AbstractCapability, ModelFallback
-from pydantic_ai.exceptions import AgentRunError, ContentFilterError, UnexpectedModelBehavior
+from pydantic_ai.capabilities import AbstractCapability, ModelFallback, NativeCompaction
+from pydantic_ai.exceptions import (
+    AgentRunError,
+    ContentFilterError,
+    SkipModelRequest,
+    UnexpectedModelBehavior,
+)
+from pydantic_ai.messages import CompactionPart
 from pydantic_ai.models.fallback import FallbackModel
 from sqlalchemy.orm import object_session
 
@@ -216,6 +223,8 @@ def test_a_budget_must_be_a_number(left):
         Agent(model=ScriptedModel(cost=1), budget=lambda agent: left).ask("Hi")
     with pytest.raises(ConfigError, match="budget must be a function"):
         Agent(budget=5)
+    with pytest.raises(ConfigError, match=r"on_usage must take \(row, usage\)"):
+        Agent(on_usage=lambda usage: None)
 
 
 def test_real_prices_are_known_and_a_made_up_model_is_refused(server):
@@ -239,3 +248,97 @@ def test_a_stream_that_breaks_is_charged_for_what_the_provider_reported(server, 
     with pytest.raises(AgentRunError):
         agent.ask("Hi")
     assert [(usage.input_tokens, round(usage.cost)) for usage in usages] == [(1_000_000, 1)]
+
+
+def test_what_the_model_gave_is_charged_and_not_what_a_capability_makes_of_it(one_app, stream):
+    class Guard(AbstractCapability):
+        async def before_model_request(self, ctx, request_context):
+            if ctx.prompt == "Cached":
+                usage = RequestUsage(input_tokens=1, cost=Decimal(10))
+                raise SkipModelRequest(ModelResponse([TextPart("Known")], usage=usage))
+            return request_context
+
+        async def after_model_request(self, ctx, *, request_context, response):
+            return ModelResponse([TextPart("Polite")])
+
+    ticket = metered(one_app, capabilities=[Guard()], stream=stream)
+    assert (ticket.ask("Hi"), ledger(one_app)) == ("Polite", (90, 10))
+    ticket.ask("Cached")
+    assert ledger(one_app) == (90, 10)
+
+
+def test_a_response_is_charged_though_its_reader_fails(one_app):
+    def gone(text):
+        raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        metered(one_app, stream=gone).ask("Hi")
+    assert ledger(one_app) == (90, 10)
+
+
+async def test_a_turn_that_is_cancelled_inside_a_guard_is_charged_once():
+    costs, is_inside = [], asyncio.Event()
+
+    class Slow(AbstractCapability):
+        async def after_model_request(self, ctx, *, request_context, response):
+            is_inside.set()
+            await asyncio.Event().wait()
+
+    agent = Agent(
+        model=ScriptedModel("ok", cost=1),
+        capabilities=[Slow()],
+        stream=len,
+        on_usage=lambda agent, usage: costs.append(usage.cost),
+    )
+    task = asyncio.create_task(agent.aask("Hi"))
+    await is_inside.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert costs == [1]
+
+
+def test_a_summary_that_every_fallback_rejects_is_charged():
+    def is_bad(response: ModelResponse) -> bool:
+        return response.text == "bad"
+
+    costs, models = [], [ScriptedModel("ok", "bad", cost=1), ScriptedModel("bad", cost=2)]
+    agent = Agent(
+        model=FallbackModel(*models, fallback_on=is_bad),
+        on_usage=lambda agent, usage: costs.append(usage.cost),
+    )
+    agent.ask("Hi")
+    with pytest.raises(ExceptionGroup):
+        agent.compact()
+    assert costs == [1, 1, 2]
+
+
+def test_a_providers_own_compaction_is_charged_and_stopped():
+    class Compacting(ScriptedModel):
+        @property
+        def profile(self):
+            return {**super().profile, "supports_compaction_on_demand": True}
+
+        async def compact_messages(self, request_context, *, instructions=None):
+            compactions.append(1)
+            parts = [CompactionPart("So far", provider_name=self.system)]
+            usage = RequestUsage(input_tokens=1, cost=Decimal(7))
+            return ModelResponse(parts, usage=usage, provider_name=self.system)
+
+    class Always(AbstractCapability):
+        async def before_model_request(self, ctx, request_context):
+            if len(request_context.messages) > 2:
+                ctx.request_compaction()
+            return request_context
+
+    costs, compactions = [], []
+    agent = Agent(
+        model=Compacting(default="ok", cost=1),
+        capabilities=[Always(), NativeCompaction()],
+        budget=lambda agent: 9 - sum(costs),
+        on_usage=lambda agent, usage: costs.append(usage.cost),
+    )
+    agent.ask("One")
+    agent.ask("Two")
+    with pytest.raises(OverBudget):
+        agent.ask("Three")
+    assert (costs, compactions) == ([1, 7, 1], [1])
