@@ -143,6 +143,22 @@ def test_mcp_tools_are_steps_like_any_other(one_app):
     assert (sent, one_app.texts()[2:]) == (["ana"], ["sent to ana", "Sent"])
 
 
+def test_edited_arguments_are_checked_before_an_mcp_server_gets_them(one_app):
+    server, sent = FastMCP("mail"), []
+
+    @server.tool
+    def send(copies: int) -> None:
+        sent.append(copies)
+
+    options = {"toolsets": lambda row: [MCPToolset(server)], "confirm": ["send"]}
+    agent = (ticket := one_app.ticket(call("send", copies=9), **options)).agent
+    [approval] = ticket.talk("Mail").pending
+    with pytest.raises(InputError, match="copies: 'two' is not of type 'integer'"):
+        agent.approve(approval.id, args={"copies": "two"})
+    agent.approve(approval.id, args={"copies": 2})
+    assert sent == [2]
+
+
 def test_a_misspelt_confirm_never_lets_a_toolsets_tool_run(one_app):
     server = FastMCP("mail")
     server.tool(lambda: pytest.fail("it ran"), name="send")
