@@ -34,6 +34,7 @@ from ..state.encoding import dumps, pack, unpack, without_empty
 from ..state.entry import Entry
 from ..state.message import COST_PLACES, COUNTS, ToolCall, Usage
 from ..state.query import Query
+from .dialects import support_for
 from .expressions import contains
 from .names import MESSAGES, child_name, name_on
 from .tables import Key, by_key, child_table, key_values, parent_key
@@ -178,6 +179,8 @@ class HistoryTable:
             return
         c = self.table.c
         among = c.seq.between(min(rewritten), max(rewritten))
+        if not support_for(connection.dialect).locks_rows:  # then only a write keeps others out
+            connection.execute(update(self.table).where(self._mine, among).values(role=c.role), key)
         query = select(c.seq, c["metadata"]).where(self._mine, among)
         rows = connection.execute(query.with_for_update(), key)
         stored = {

@@ -1,9 +1,10 @@
 """Each race has one winner, and a clear answer for the loser."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+from sqlalchemy import event
 from sqlalchemy.orm import object_session
 
 from sa_agent import AgentError, Cancelled, InputError, OverBudget, ToolContext, tool
@@ -145,6 +146,32 @@ def test_simultaneous_annotations_are_all_kept(sync_app):
     thumbs = [lambda t, n=n: t.agent.annotate(2, **{f"by{n}": n}) for n in range(4)]
     race(app, *thumbs, lambda ticket: ticket.agent.regenerate())
     assert app.load().agent.messages(superseded=True)[1].metadata == {f"by{n}": n for n in range(4)}
+
+
+def test_an_annotation_that_comes_as_a_turn_rewrites_its_message_is_kept(make_app):
+    app, pool, thumbs = make_app("sqlite-table"), ThreadPoolExecutor(), []
+    ticket = app.ticket()
+    ticket.ask("Hi")
+
+    def thumb():
+        with app.fresh() as other:
+            other.agent.annotate(2, thumb="up")
+
+    @event.listens_for(app.engine, "before_cursor_execute")
+    def meanwhile(connection, cursor, statement, *_):
+        if statement.startswith(
+            "SELECT tickets_agent_messages.seq, tickets_agent_messages.metadata"
+        ):
+            has_read.append(True)
+        elif has_read and not thumbs and statement.startswith("UPDATE tickets SET"):
+            thumbs.append(pool.submit(thumb))
+            wait(thumbs, timeout=0.3)  # it cannot end, if the turn has its lock
+
+    has_read = []
+    with pool:
+        ticket.agent.regenerate()
+    thumbs[0].result()
+    assert ticket.agent.messages(superseded=True)[1].metadata == {"thumb": "up"}
 
 
 def test_turns_that_share_a_budget_overshoot_by_one_response_each(sync_app):
