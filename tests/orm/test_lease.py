@@ -63,7 +63,7 @@ def test_everything_that_writes_gets_busy_and_nothing_that_reads_waits(sync_app,
             agent.regenerate,
             lambda: agent.edit(1, "x"),
             lambda: agent.redact(1),
-            lambda: agent.resolve("id"),
+            lambda: agent.resolve("id", 1),
         ):
             with pytest.raises(Busy, match="Ticket 1"):
                 write()

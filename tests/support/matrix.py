@@ -2,7 +2,8 @@
 
 By default, the fewest that still cover each database, both kinds of history, and sync and async.
 The choice depends on the test's name alone, so it is the same in every run, and differs between
-tests, so that every driver gets its share.
+tests, so that every driver gets its share. A slow test with many cases, marked ``one_kind``, runs
+each case on one.
 
 A test with a parameter that begins with one of ``FULL_ONLY`` runs only in the full matrix, or when
 the command line names it with its parameters. So a default run need not install MySQL.
@@ -42,7 +43,9 @@ def pytest_collection_modifyitems(config, items):
         elif not named and (kind := next((w for w in words if w in SYNC + ASYNC), None)):
             groups[item.nodeid.replace(kind, "")][kind] = item
     for name, by_kind in groups.items():
-        choices = covers(tuple(by_kind)) if mode == "cover" else [(kind,) for kind in by_kind]
+        is_slow = next(iter(by_kind.values())).get_closest_marker("one_kind")
+        covering = mode == "cover" and not is_slow
+        choices = covers(tuple(by_kind)) if covering else [(kind,) for kind in by_kind]
         chosen = choices[zlib.crc32(name.encode()) % len(choices)]
         left_out |= {item for kind, item in by_kind.items() if kind not in chosen}
     config.hook.pytest_deselected(items=list(left_out))

@@ -15,6 +15,8 @@ from sa_agent import InputError, ToolContext, tool
 from sa_agent.testing import call
 from tests.support.workers import Worker, context, die_at, expire_lease, prepared, read
 
+pytestmark = pytest.mark.one_kind
+
 THEN = pytest.mark.parametrize("then", ["retry", "resume", "move on"])
 
 
