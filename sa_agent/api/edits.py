@@ -21,8 +21,14 @@ def add(state: TurnState, entries: Sequence[Entry]) -> None:
     state.close()
     document = state.document
     for entry in entries:
-        (document.append if entry.role == "user" else document.follow_up)(entry)
+        document.append(entry, None if entry.role == "user" else _open_to_add(document))
     document.log("context", "add", f"{len(entries)} messages", last_seq=document.seq)
+
+
+def _open_to_add(document: Document) -> int | None:
+    """The last turn, unless it is gone or a summary has closed it."""
+    covered = document.summary.last_seq if document.summary else 0
+    return document.last_turn if document.last_turn > covered else None
 
 
 def annotate(seq: int, metadata: dict[str, Any], repository: Repository, state: TurnState) -> None:

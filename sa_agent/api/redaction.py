@@ -28,7 +28,7 @@ def redact(seq: int, repository: Repository, state: TurnState) -> None:
     ):
         state.close()  # it cannot go on from what is no longer there
     copies = list(_without_copies(repository, document, entry))
-    stored = repository.select(document, Query(after=seq - 1, before=seq + 1, superseded=True))
+    stored = repository.select(document, Query.at(seq))
     for changed in [*copies, *map(redacted, stored)]:
         document.rewrite(changed)
     is_summarized = document.summary is not None and document.summary.last_seq >= seq

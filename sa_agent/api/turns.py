@@ -167,10 +167,8 @@ class Turns:
     ) -> Reply[Any]:
         by = checked_text(by, "by") if by else None
         reason = checked_text(reason, "reason") if reason else None
-        id, decision = (
-            checked_text(id, "The approval's id"),
-            Decision(status, now(), by, reason, args),
-        )
+        id = checked_text(id, "The approval's id")
+        decision = Decision(status, now(), by, reason, args)
         return await self._take(partial(decisions.with_decision, id, decision), options)
 
     async def _take(

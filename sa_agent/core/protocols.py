@@ -161,8 +161,7 @@ def turn_state(repository: Repository, document: Document) -> TurnState:
 
 
 def entry_at(repository: Repository, document: Document, seq: int) -> Entry:
-    query = Query(after=seq - 1, before=seq + 1, superseded=True)
-    if not (found := repository.select(document, query)):
+    if not (found := repository.select(document, Query.at(seq))):
         raise no_such_message(repository.label, seq)
     return found[0]
 

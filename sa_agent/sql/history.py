@@ -167,7 +167,7 @@ class HistoryTable:
         # Writing locks it on every database. A first try misses one that a turn is writing anew.
         if not any(connection.execute(change.values(role=c.role), key).rowcount for _ in range(2)):
             return None
-        query = Query(after=seq - 1, before=seq + 1, with_files=False, superseded=True)
+        query = Query.at(seq, with_files=False)
         row = connection.execute(self.statement(query).with_for_update(), key).mappings().one()
         entry = to_entry(row).annotated(metadata)
         connection.execute(change.values(metadata=pack(entry.metadata, ordered=False)), key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -46,7 +46,7 @@ class Changes:
     written: list[Entry] = field(default_factory=list)
     log: list[LogItem] = field(default_factory=list)
     erased: bool = False
-    #: The ``seq`` of the message that was redacted, and whether any summary may have quoted it.
+    #: The ``seq`` of the message that was redacted, and whether a summary or a decision quotes it.
     redacted: tuple[int, bool] | None = None
     #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
@@ -111,11 +111,6 @@ class Document:
         self.changes.written.append(entry)
         return entry
 
-    def follow_up(self, entry: Entry) -> Entry:
-        """Add to the last turn, unless that is gone or a summary has closed it."""
-        covered = self.summary.last_seq if self.summary else 0
-        return self.append(entry, self.last_turn if self.last_turn > covered else None)
-
     def rewrite(self, entry: Entry) -> None:
         """Put an entry in the place of the one with its ``seq``."""
         self.changes.written.append(entry)
@@ -145,9 +140,9 @@ class Document:
         ]
         self.deferred = [held for held in self.deferred if not first <= held.turn < end]
 
-    def pay(self, usage: Usage) -> None:
-        self.usage += usage
-        self.changes.paid.append(usage)
+    def pay(self, responses: Sequence[Usage]) -> None:
+        self.usage = sum(responses, self.usage)
+        self.changes.paid += responses
 
     def pending(self, at: datetime) -> list[Approval]:
         return [request.approval for request in self.approvals if request.is_pending(at)]

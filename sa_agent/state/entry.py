@@ -247,7 +247,7 @@ class Entry:
         if "parts" in self.body:
             _ = self.tool_calls, self.tool_call_id, self.reasoning
         if self.marks:
-            _ = self.withheld, self.actor
+            _ = self.withheld, unpack(self.marks.get("actor"))
         return self
 
 

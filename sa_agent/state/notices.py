@@ -47,12 +47,14 @@ def other_arguments(call: ToolCall, args: dict[str, Any]) -> Entry:
 def late_outcome(record: dict[str, Any], result: Entry) -> Entry:
     """A result may only follow its call directly, and the conversation has moved on from that."""
     call = ToolCall("", record["name"], record.get("asked_args", record["args"]))
-    if record["status"] == "expired":
-        return _notice(call, "waited for approval until the request expired. It was not run.")
     decided = record["status"] + (
         f" {_instead(call, record['args'])}" if "asked_args" in record else ""
     )
     return _notice(call, f"waited for approval, was {decided}. {_told(result)}", result)
+
+
+def late_expiry(call: ToolCall) -> Entry:
+    return _notice(call, "waited for approval until the request expired. It was not run.")
 
 
 def late_result(call: ToolCall, result: Entry) -> Entry:

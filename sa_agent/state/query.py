@@ -70,6 +70,16 @@ class Query:
             superseded=bool(filters.get("superseded")),
         )
 
+    @classmethod
+    def at(cls, seq: int, *, with_files: bool = True) -> Query:
+        """One message, superseded or not."""
+        return cls(after=seq - 1, before=seq + 1, with_files=with_files, superseded=True)
+
+    @classmethod
+    def keyed(cls, key: str) -> Query:
+        """All that have had this key, superseded or not."""
+        return cls(key=key, with_files=False, superseded=True)
+
     def matches(self, entry: Entry) -> bool:
         return (
             entry.seq > self.after

@@ -67,6 +67,12 @@ class TurnState:
         return self.turn.begins_at
 
     @property
+    def staged(self) -> list[Entry]:
+        """The entries of a replacement, which are stored as superseded until it is adopted."""
+        replacing = self.turn.replacing
+        return [entry for entry in self.entries if replacing and entry.seq >= replacing.first]
+
+    @property
     def summary(self) -> Summary | None:
         """The document's, unless it covers what the open turn is to replace."""
         summary = self.document.summary
@@ -80,8 +86,7 @@ class TurnState:
         for request in [held for held in document.approvals if held.is_expired(self.claimed_at)]:
             document.approvals.remove(request)
             record = request.expired().record()
-            notice = notices.late_outcome(record, answer(request.call, notices.EXPIRED, "denied"))
-            notice = notice.marked(asked=request.asked)
+            notice = notices.late_expiry(request.call).marked(asked=request.asked)
             document.append(replace(notice, key=request.id, metadata={"approval": record}))
         self.entries = []
         document.turn = OpenTurn(document.seq + 1, prompt=prompt, key=key, approval=approval)
@@ -170,10 +175,10 @@ class TurnState:
             scope = digest(scope, first.marks["replaces"])
         return digest(address, scope, call.name, call.args, repeats)
 
-    def result_id(self, call: ToolCall, address: str) -> str:
+    def result_id(self, call: ToolCall, idempotency_key: str) -> str:
         """What the call's id will be, if it is deferred."""
         request = self.request_for(call)
-        return request.id if request else digest("result", self.idempotency_key(call, address))
+        return request.id if request else digest("result", idempotency_key)
 
     # Calls that wait.
 
@@ -216,9 +221,9 @@ class TurnState:
             request if held.id == request.id else held for held in self.document.approvals
         ]
 
-    def defer(self, call: ToolCall, address: str) -> Entry | None:
+    def defer(self, call: ToolCall, id: str) -> Entry | None:
         """Its body has run, which spends its approval. Gives its result if that came first."""
-        id, request, turn = self.result_id(call, address), self.request_for(call), self.turn
+        request, turn = self.request_for(call), self.turn
         args, actor = request.args if request else call.args, self.actor_for(call)
         seq = self.response.seq if self.response else request.seq if request else 0
         held = StoredDeferred(
@@ -330,7 +335,7 @@ class TurnState:
         if document.turn is None or (replacing := document.turn.replacing) is None:
             return False
         self._answer_all()
-        new = [entry for entry in self.entries if entry.seq >= replacing.first]
+        new = self.staged
         effects = effects_of(new)
         document.turn, document.last_turn = replacing.displaced, replacing.last_turn
         self.entries, self.displaced = self.displaced, []

@@ -65,8 +65,8 @@ class GuardedStore:
             return list(records) if was_erased() else []
 
         with suppress(Exception):  # the second look is the one that counts
-            late = too_late()
-            if not (records := [record for record in records if record not in late]):
+            late = {record.id for record in too_late()}
+            if not (records := [record for record in records if record.id not in late]):
                 return
         try:
             self.store.write(records)
@@ -137,7 +137,7 @@ class GuardedStore:
 
     def _ask(self, too_late: Callable[[], list[Record]]) -> list[Record]:
         try:
-            erased, self._warned = too_late(), False
+            late, self._warned = too_late(), False
         except Exception as error:
             if not self._warned:  # once for each outage
                 log.warning(
@@ -146,8 +146,8 @@ class GuardedStore:
                     self.name,
                     cause_of(error),
                 )
-            erased, self._warned = [], True
-        return erased
+            late, self._warned = [], True
+        return late
 
     def _remove(self, records: Sequence[Record]) -> str | None:
         """Just these, sparing the state and all else that has been said. Returns what stays.

@@ -116,9 +116,8 @@ class Storage:
     ) -> list[Statistics]:
         """Totals of messages, ``by`` any of agent, conversation, owner, model, hour and day."""
         store, selection, query = self._prepare("message", filters)
-        return totals(store.read(replace(selection, superseded=True)), by)[query.offset :][
-            : query.limit
-        ]
+        messages = store.read(replace(selection, superseded=True))
+        return totals(messages, by)[query.offset :][: query.limit]
 
     def search(self, text: str, k: int = 10, **filters: Unpack[StoreFilters]) -> list[Record]:
         """The best ``k`` records: by meaning if the store can, else by the words they share."""

@@ -99,15 +99,15 @@ class Enqueued(AbstractCapability[Any]):
 
     def take(self, waiting: Iterable[Any]) -> list[ModelMessage]:
         """The messages not taken before, but for those of the items that are still ``waiting``."""
-        later = {pending.enqueue_id for pending in waiting}
-        return self.take_only([p for id, p in self._seen.items() if id not in later])
+        return self.take_only(self._due(waiting))
 
     def peek(self, waiting: Iterable[Any]) -> list[ModelMessage]:
         """What `take` would give."""
+        return [message for pending in self._due(waiting) for message in pending.messages]
+
+    def _due(self, waiting: Iterable[Any]) -> list[Any]:
         later = {pending.enqueue_id for pending in waiting}
-        return [
-            m for id, pending in self._seen.items() if id not in later for m in pending.messages
-        ]
+        return [pending for id, pending in self._seen.items() if id not in later]
 
     def take_only(self, items: Iterable[Any]) -> list[ModelMessage]:
         due = [pending.enqueue_id for pending in items if pending.enqueue_id in self._seen]

@@ -67,7 +67,8 @@ def with_result(
     # Its body may have told the outside world of this id, and then been undone by a crash.
     address = repository.address.name
     begun = [call for call in calls if call.id in state.turn.started and not state.turn.paused]
-    if call := next((call for call in begun if state.result_id(call, address) == id), None):
+    by_id = {state.result_id(call, state.idempotency_key(call, address)): call for call in begun}
+    if call := by_id.get(id):
         if state.turn.early.get(id, resolution).digest != resolution.digest:
             raise InputError(f"The call {call.name} of {label} already has another result.")
         document.turn = replace(state.turn, early={**state.turn.early, id: resolution})
@@ -80,8 +81,7 @@ def with_result(
 
 def outcome_of(repository: Repository, document: Document, id: str) -> Entry | None:
     """The message that ended the wait of the call with this id."""
-    query = Query(key=id, with_files=False, superseded=True)
-    found = repository.select(document, query) if id.isascii() and id.isalnum() else []
+    found = repository.select(document, Query.keyed(id)) if id.isascii() and id.isalnum() else []
     return next((entry for entry in reversed(found) if entry.role in ("tool", "system")), None)
 
 

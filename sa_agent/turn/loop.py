@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import partial
 from typing import Any
 
 from pydantic_ai import Agent, AgentRun, DeferredToolRequests, RunUsage, UsageLimits
@@ -208,7 +207,7 @@ class AgentLoop:
         self._request = sender.request = Request()
         if self._reporter.wants_text:
             try:
-                await self._relay(node, run.ctx, partial(self._next_seq, run, queue))
+                await self._relay(node, run, queue)
             except BaseException as error:
                 cut, failed = self._stream and self._stream.response, self._request.failure(error)
                 if cut and (cut.usage.has_values() or not failed):
@@ -236,25 +235,22 @@ class AgentLoop:
         records = new_records(run.all_messages(), stored)
         return self._recorder.response(response, queue.take(run.pending_messages), records)
 
-    def _next_seq(self, run: AgentRun[Any, Any], queue: Enqueued) -> int:
-        """That of the response which is on its way."""
-        before = to_entries(queue.peek(run.pending_messages))
-        return self._lease.state.document.seq + len(before) + 1
-
-    async def _relay(self, node: Any, context: Any, seq: Callable[[], int]) -> None:
-        async with node.stream(context) as self._stream:
+    async def _relay(self, node: Any, run: AgentRun[Any, Any], queue: Enqueued) -> None:
+        async with node.stream(run.ctx) as self._stream:
+            stored_first = to_entries(queue.peek(run.pending_messages))
+            seq = self._lease.state.document.seq + len(stored_first) + 1
             async for event in self._stream:
                 match event:
                     case (
                         PartStartEvent(part=TextPart(content=text))
                         | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
                     ) if text:
-                        await self._reporter.text(TextEvent(clean_text(text), seq=seq()))
+                        await self._reporter.text(TextEvent(clean_text(text), seq=seq))
                     case (
                         PartStartEvent(part=ThinkingPart(content=thought))
                         | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=thought))
                     ) if thought:
-                        await self._reporter.emit(ReasoningEvent(clean_text(thought), seq=seq()))
+                        await self._reporter.emit(ReasoningEvent(clean_text(thought), seq=seq))
 
 
 async def _drain(node: Any, context: Any) -> None:

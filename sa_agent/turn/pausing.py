@@ -46,7 +46,8 @@ def _file(
     is_external = any(part.tool_call_id == call.id for part in requests.calls)
     may_start = request.is_approved if request else call.name not in tools.confirm
     if is_external and may_start:
-        state.defer(call, repository.address.name)
+        key = state.idempotency_key(call, repository.address.name)
+        state.defer(call, state.result_id(call, key))
     elif is_external or any(part.tool_call_id == call.id for part in requests.approvals):
         if request is None or request.is_approved:
             state.unstart(call.id)

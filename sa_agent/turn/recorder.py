@@ -48,9 +48,8 @@ class Recorder:
         self._held: Entry | None = None
 
     def pay(self, paid: Sequence[Usage]) -> None:
-        for usage in paid:
-            self._lease.state.document.pay(usage)
-            self._unrecorded += usage
+        self._lease.state.document.pay(paid)
+        self._unrecorded = sum(paid, self._unrecorded)
 
     def response(
         self,

@@ -63,11 +63,7 @@ def edit(
     request = digest(seq, start.digest_of(entry), entry.actor, key)
     if _is_open(state, request):
         return True
-    used = (
-        repository.select(document, Query(key=key, with_files=False, superseded=True))
-        if key
-        else []
-    )
+    used = repository.select(document, Query.keyed(key)) if key else []
     live = [seen for seen in used if not seen.superseded]
     if old.superseded:
         if live and live[0].seq > seq:  # this very call, again
@@ -107,11 +103,10 @@ def adopt(repository: Repository, state: TurnState) -> None:
     if state.summary is None:
         forget_summary(document)
     document.withdraw(replacing.from_turn, turn.seq)
+    for entry in state.staged:
+        document.rewrite(entry)
     document.turn, state.displaced = replace(turn, replacing=None), []
     document.last_turn = turn.seq
-    for entry in state.entries:
-        if entry.seq >= replacing.first:
-            document.rewrite(entry)
     name = _REGENERATE if replacing.request == _REGENERATE else "edit"
     document.log("command", name, first_seq=replacing.first)
 

@@ -54,6 +54,12 @@ TIMED_OUT = (
 FAILED_PLAIN = "The tool failed with an internal error."
 
 
+async def save_and_report(lease: Lease, reporter: Reporter, change: Change[T]) -> T:
+    result = await lease.save(change)
+    await reporter.catch_up(lease.state.entries)
+    return result
+
+
 @dataclass
 class RunningTool:
     lease: Lease
@@ -77,20 +83,14 @@ class RunningTool:
         approval = None
         if (request := state.request_for(call)) and request.decision:
             approval = replace(request.approval, args=request.args, by=request.decision.by)
-        self.context = ToolContext(
-            self.lease.row,
-            state.idempotency_key(call, address),
-            *copy.deepcopy((state.actor_for(call), approval)),
-            state.result_id(call, address),
-        )
-        self._address = address
+        key = state.idempotency_key(call, address)
+        actor, approval = copy.deepcopy((state.actor_for(call), approval))
+        self.context = ToolContext(self.lease.row, key, actor, approval, state.result_id(call, key))
         self._is_method = call.name in self.tools.methods
         self._defers = self.tools.options_of(call.name).deferred
 
     async def save(self, change: Change[T]) -> T:
-        result = await self.lease.save(change)
-        await self.reporter.catch_up(self.lease.state.entries)
-        return result
+        return await save_and_report(self.lease, self.reporter, change)
 
     async def screen(self) -> None:
         """Before a person is asked: refuse a call that may not run whatever they say."""
@@ -157,7 +157,7 @@ class RunningTool:
     async def _defer(self) -> bool:
         """True if the call has its result already."""
         if self.saved is None and not self.lease.state.deferred_for(self.call):
-            self.saved = await self.save(lambda draft: draft.defer(self.call, self._address))
+            self.saved = await self.save(lambda draft: draft.defer(self.call, self.context.id))
         await self.reporter.catch_up(self.lease.state.entries)
         return self.saved is not None
 
@@ -213,7 +213,7 @@ class RunningTool:
             if limit:
                 limit.check()
             if deferral:
-                return draft.defer(self.call, self._address), deferral
+                return draft.defer(self.call, self.context.id), deferral
             self.returned = value
             entry = self._entry(value)
             entry = entry if entry.succeeded else entry.marked(ran=1)

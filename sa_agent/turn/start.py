@@ -34,7 +34,7 @@ def with_prompt(
         state.abandon_replacement()  # this may be the call that began the displaced turn, again
         turn = state.document.turn
     if key is not None:
-        found = repository.select(state.document, Query(key=key, with_files=False, superseded=True))
+        found = repository.select(state.document, Query.keyed(key))
         live = [seen for seen in found if not seen.superseded]
         open_now = state.entries if turn and turn.key == key else []
         if any(seen.role == "user" and not is_same(seen, entry) for seen in [*live, *open_now]):

@@ -83,7 +83,8 @@ class Summarizer:
             model = resolve_model(rule.model, None, asyncio.get_running_loop(), lease.label)
         self._lease = lease
         self._budget = Budget(lease)
-        self._responses: list[ModelResponse] = []
+        #: How many responses of the running request have been counted.
+        self._counted = 0
         self._reader = setup.model.model_id
         self._agent = Agent(
             model,
@@ -144,19 +145,17 @@ class Summarizer:
 
     def _count(self, messages: Sequence[ModelMessage]) -> None:
         responses = [message for message in messages if isinstance(message, ModelResponse)]
-        for response in responses[len(self._responses) :]:
-            self._responses.append(response)
-            for usage in paid_for([response], []):
-                self._lease.state.document.pay(usage)
+        for response in responses[self._counted :]:
+            self._counted += 1
+            self._lease.state.document.pay(paid_for([response], []))
 
     async def _ask(self, prompt: str) -> str:
-        self._responses = []
+        self._counted = 0
         with capture_run_messages() as messages:
             try:
                 result = await self._agent.run(prompt)
             except FallbackExceptionGroup as error:
-                for usage in attempts_paid_for(error.attempts, []):
-                    self._lease.state.document.pay(usage)
+                self._lease.state.document.pay(attempts_paid_for(error.attempts, []))
                 raise
             finally:
                 self._count(messages)

@@ -23,7 +23,7 @@ from . import approved_calls
 from .additions import deferred_tools
 from .permissions import Gate, Offer
 from .reporter import Reporter
-from .running_tool import RunningTool
+from .running_tool import RunningTool, save_and_report
 from .setup import Setup
 
 _UNLIMITED = 10_000
@@ -83,9 +83,8 @@ class ToolCalls(AbstractCapability[Any]):
         )
 
     def _is_finished(self, call: ToolCall) -> bool:
-        return call.name in self.lease.state.turn.finished and not self.lease.state.request_for(
-            call
-        )
+        state = self.lease.state
+        return call.name in state.turn.finished and not state.request_for(call)
 
     def _approved(self, part: ToolCallPart) -> ToolApproved:
         call = self.lease.state.open_calls().get(part.tool_call_id)
@@ -95,9 +94,7 @@ class ToolCalls(AbstractCapability[Any]):
         return ToolApproved()
 
     async def _answer(self, entry: Entry) -> str:
-        await self.lease.save(lambda draft: draft.add(entry))
-        await self.reporter.catch_up(self.lease.state.entries)
-        return entry.text
+        return await save_and_report(self.lease, self.reporter, lambda draft: draft.add(entry).text)
 
     async def wrap_tool_execute(
         self,

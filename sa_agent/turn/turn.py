@@ -225,9 +225,8 @@ class Turn:
             return
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
         is_cut = isinstance(error, Cancelled) or not isinstance(error, Exception)
-        if (
-            loop and is_cut and not lease.state.turn.replacing
-        ):  # the old answer beats half a new one
+        # Of a replacement, the old answer beats half a new one.
+        if loop and is_cut and not lease.state.turn.replacing:
             ended |= loop.record_partial({} if ended else {"left": 1})
         blocked = bool(loop and loop.was_blocked(error))
         suspicion = self._recovery and self._recovery.suspicion
@@ -256,11 +255,10 @@ def _nothing(state: TurnState) -> None:
 
 def _has_done_nothing(state: TurnState) -> bool:
     """Whether it is a replacement that has no tool's work for ``resume()`` to go on from."""
-    if (replacing := state.turn.replacing) is None:
+    if state.turn.replacing is None:
         return False
-    new = [entry for entry in state.entries if entry.seq >= replacing.first]
     is_running = any(call.id in state.turn.started for call in state.unanswered())
-    return not (is_running or effects_of(new))
+    return not (is_running or effects_of(state.staged))
 
 
 def _note_outcomes(error: BaseException, entries: list[Entry]) -> None:

@@ -19,3 +19,8 @@ def api(request):
 @pytest.fixture(params=[None, len], ids=["whole", "streamed"])
 def stream(request):
     return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["at once", "after another prompt"])
+def moved_on(request):
+    return request.param

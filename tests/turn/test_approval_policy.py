@@ -34,11 +34,6 @@ def large(self, cents, order_id, reason):
     return cents > 50
 
 
-@pytest.fixture(params=[False, True], ids=["at once", "after another prompt"])
-def moved_on(request):
-    return request.param
-
-
 def test_only_calls_that_meet_the_condition_wait(app):
     ticket = app.ticket(refund("5"), refund(60), members=policy(confirm=large))
     [approval] = ticket.talk("Refund").pending

@@ -34,11 +34,6 @@ def members(request, ids):
     return {"check": check}
 
 
-@pytest.fixture(params=[False, True], ids=["at once", "after another prompt"])
-def moved_on(request):
-    return request.param
-
-
 def test_the_body_commits_once_and_the_result_continues_the_turn_once(app, members, ids, moved_on):
     ticket = app.ticket([CHECK, call("close")], members=members)
     with pytest.raises(ResultNeeded, match="check") as raised:
