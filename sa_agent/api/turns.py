@@ -147,7 +147,8 @@ class Turns:
             actor = new.actor if "actor" in options else old.actor  # None is nobody
             return replace(content, name=name, metadata=metadata).asked_by(actor)
 
-        return await self._take(partial(replacing.edit, seq, reword, _key(given)), given)
+        key = _key(given)
+        return await self._take(partial(replacing.edit, seq, reword, key), given, key is not None)
 
     async def compact(
         self, *, keep: int = 0, actor: Any = None, **options: Unpack[TurnOptions]

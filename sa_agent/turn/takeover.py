@@ -19,13 +19,13 @@ async def check_repeatable(lease: Lease, lost: LeaseLost) -> None:
         return document.turn is not None and document.turn.id == turn.id
 
     def has_calls(document: Document) -> bool:
-        entries = lease.repository.select(document, Query(turn=turn.seq, with_files=False))
-        return any(entry.tool_calls for entry in entries)
+        query = Query(turn=turn.seq, with_files=False, superseded=True)
+        return any(entry.tool_calls for entry in lease.repository.select(document, query))
 
     def close(state: TurnState) -> None:
         """Or a resume() could run its tools before the prompt comes again."""
         if is_open(state.document) and not has_calls(state.document):
-            state.close()
+            state.give_up()
 
     if not (turn.started or any(entry.role == "tool" for entry in lease.state.entries)):
         with suppress(Exception):  # what cannot be read is not known to be safe

@@ -84,6 +84,43 @@ def test_busy_is_raised_only_where_asking_again_pays_once(sync_app, limits, paid
     assert app.paid() == [5]
 
 
+@pytest.mark.parametrize("paid_by", ["nobody", "this turn", "the rival"])
+def test_an_edit_without_a_key_is_busy_only_where_it_pays_once(sync_app, limits, paid_by):
+    limits(heartbeat=60)
+    app, pay = sync_app, call("pay", cents=5)
+
+    def pay_and_move_on(ticket):
+        with pytest.raises(ZeroDivisionError):
+            ticket.agent.resume()
+        ticket.ask("other")
+
+    moved_on = take_over(app, lambda ticket: ticket.ask("other"))
+    replies = {
+        "nobody": [moved_on, "fine", pay, "Done"],
+        "this turn": [pay, moved_on, "fine"],
+        "the rival": [take_over(app, pay_and_move_on), pay, ZeroDivisionError(), "fine"],
+    }
+    ticket = app.ticket("Hello", *replies[paid_by], lease=600)
+    seq = ticket.talk("Hi").prompt_seq
+    with pytest.raises(LeaseLost if paid_by == "nobody" else Cancelled, match="taken over"):
+        ticket.agent.edit(seq, "Pay")
+    if paid_by == "nobody":
+        assert ticket.agent.edit(seq, "Pay").text == "Done"
+    assert app.paid() == [5]
+
+
+def test_an_edit_that_raised_lease_lost_leaves_the_paused_turn_as_it_was(sync_app, limits):
+    limits(heartbeat=60)
+    app = sync_app
+    remembers = take_over(app, lambda rival: rival.agent.remember("a", 1))
+    ticket = app.ticket(call("pay", cents=5), remembers, "Done", confirm=["pay"], facts=True)
+    paused = ticket.talk("Pay")
+    with pytest.raises(LeaseLost):
+        ticket.agent.edit(paused.prompt_seq, "Never mind")
+    ticket.agent.approve(paused.pending[0].id)
+    assert (app.texts(), app.paid()) == (["Pay", "", "paid 5", "Done"], [5])
+
+
 def test_a_turn_that_raised_lease_lost_is_not_left_for_a_resume_to_pay(sync_app, limits):
     limits(heartbeat=60)
     app = sync_app
