@@ -19,7 +19,8 @@ from .core.backoff import backoff
 from .errors import AgentError, Busy, ConfigError, StateError
 from .orm.binding import binding_of
 from .orm.transaction_end import on_transaction_end
-from .state.encoding import checked_actor, checked_metadata, checked_text
+from .state.encoding import checked_actor, checked_text
+from .state.entry import checked_annotation
 
 try:
     from celery import Celery
@@ -97,7 +98,7 @@ class AgentJobs:
             "key": task_id if key is None else checked_text(key, "key"),
         }
         # Left out where they are not given, since an older worker does not take them.
-        asker = {"actor": checked_actor(actor), "metadata": checked_metadata(metadata) or None}
+        asker = {"actor": checked_actor(actor), "metadata": checked_annotation(metadata) or None}
         job |= {name: value for name, value in asker.items() if value is not None}
 
         def send() -> None:

@@ -12,7 +12,7 @@ import pytest
 import redis
 from sqlalchemy import select
 
-from sa_agent import ConfigError, UncommittedTurnWarning
+from sa_agent import ConfigError, InputError, UncommittedTurnWarning
 from tests.support.apps import new_database
 from tests.support.celery_app import build
 
@@ -67,6 +67,8 @@ def test_a_job_is_sent_only_by_the_callers_commit(site):
             session.close()
         with pytest.raises(ConfigError, match="Refund is not one of"):
             site.jobs.enqueue(site.Refund(), "hi")
+        with pytest.raises(InputError, match="'approval' is sa_agent's own"):
+            site.jobs.enqueue(session.get(site.Ticket, 1), "hi", metadata={"approval": 1})
     assert site.queued() == 2
 
 
