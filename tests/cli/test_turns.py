@@ -151,13 +151,14 @@ def test_redact_asks_first_and_show_has_what_was_replaced(one_desk):
     desk = one_desk
     with desk.row(3) as ticket:
         ticket.agent.edit(1, "Goodbye")
-    assert ["Hello" in desk(f"show 3 {flag}") for flag in ("", "--superseded")] == [False, True]
+    shown = ["Hello" in desk(f"show 3 {flag}") for flag in ("", "--with-superseded")]
+    assert shown == [False, True]
     assert "has no message 9" in desk.fails("redact 3 9 --yes")
     desk.fails("redact 3 1", typed="no\n")
     assert "Would redact message 1" in desk("redact 3 1 --dry-run")
-    assert "redacted" not in desk("show 3 --superseded")
+    assert "redacted" not in desk("show 3 --with-superseded")
     desk("redact 3 1", typed="yes\n")
-    assert "user, superseded, redacted" in desk("show 3 --superseded")
+    assert "user, superseded, redacted" in desk("show 3 --with-superseded")
 
 
 def test_the_sweeper_passes_over_a_row_that_has_no_budget(make_desk):

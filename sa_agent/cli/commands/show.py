@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_filters(parser)
     parser.add_argument("--limit", type=options.count, metavar="N", help="only the newest N")
     about = "also the messages that were regenerated or edited"
-    parser.add_argument("--superseded", action="store_true", help=about)
+    parser.add_argument("--with-superseded", action="store_true", help=about)
     options.add_json(parser)
 
 
@@ -25,7 +25,9 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
     with rows.one(arguments.key) as row:
         agent = row.agent
         messages = agent.messages(
-            limit=arguments.limit, superseded=arguments.superseded, **options.filters(arguments)
+            limit=arguments.limit,
+            superseded=arguments.with_superseded,
+            **options.filters(arguments),
         )
         usage, summary, pending = agent.usage(), agent.summary(), agent.pending()
         deferred = agent.deferred()
