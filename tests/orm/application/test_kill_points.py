@@ -189,6 +189,90 @@ def test_edit(desk, then):
     at_every_point(desk, lambda: desk.load().talk("pay 5").prompt_seq, edit, check, 12)
 
 
+@pytest.mark.parametrize("how", ["approve", "deny", "resolve", "resume", "regenerate", "edit"])
+def test_a_stream_and_then_the_same_again(desk, how):
+    def set_up():
+        """Gives the arguments of the stream."""
+        ticket = desk.load()
+        if how == "resume":
+            desk.script(call("pay", cents=5), ZeroDivisionError())
+            with pytest.raises(ZeroDivisionError):
+                ticket.ask("pay 5")
+            return {}
+        if how == "resolve":
+            return {"id": ticket.talk("check 5").deferred[0].id, "result": "scored"}
+        if how == "edit":
+            return {"seq": ticket.talk("Hi").prompt_seq, "text": "pay 5", "key": "k"}
+        if how == "regenerate":
+            ticket.ask("pay 5")
+            return {}
+        return {"id": ticket.talk("wire 5").pending[0].id}
+
+    def stream(ticket, arguments):
+        list(getattr(ticket.agent, f"stream_{how}")(**arguments))
+
+    def check(arguments):
+        stream(desk.load(), arguments)
+        roles = [message.role for message in desk.load().agent.messages()]
+        assert roles == ["user", "assistant", "tool", "assistant"]
+        assert (desk.paid(), desk.texts()[-1]) == ([] if how == "deny" else [5], "Done")
+
+    at_every_point(desk, set_up, stream, check, 6)
+
+
+@THEN
+def test_a_hand_off(sync_app, then):
+    @tool(when=lambda self: self.status == "open")
+    def hand_off(self) -> str:
+        self.status = "billing"
+        return "handed off"
+
+    @tool(when=lambda self: self.status == "billing")
+    def refund(self, cents: int) -> str:
+        return self.pay(cents)
+
+    def respond(request):
+        assert ("refund" in request.tools) == (request.instructions == "billing")
+        if request.prompt != "Refund" or "paid 5" in request.results:
+            return "Done"
+        return call("refund", cents=5) if request.instructions == "billing" else call("hand_off")
+
+    def ask(ticket, _=None):
+        ticket.ask("Refund", key="k")
+
+    def check(_):
+        recover(app, then, ask)
+        texts = app.texts()
+        assert texts.count("handed off") == (app.load().status == "billing")
+        assert app.paid() == [5] * texts.count("paid 5")
+        assert app.paid() == [5] if then == "retry" else len(app.paid()) <= 1
+
+    members = {"hand_off": hand_off, "refund": refund, "charged": mapped_column(Integer, default=0)}
+    sync_app.model.default, sync_app.model.cost = respond, 1
+    app = prepared(sync_app, members=members, instructions=lambda row: row.status, on_usage=charge)
+    at_every_point(app, lambda: app.sql("UPDATE tickets SET status = 'open'"), ask, check, 12)
+
+
+def test_a_person_takes_over_from_a_turn_that_waits(desk):
+    said = [
+        {"role": "user", "name": "Ana", "text": "Anyone?"},
+        {"role": "assistant", "name": "Maria", "text": "Yes"},
+    ]
+
+    def take_over(ticket, _=None):
+        ticket.agent.cancel()
+        ticket.agent.add(said)
+
+    def check(id):
+        if "Anyone?" not in desk.texts():
+            take_over(desk.load())
+        with pytest.raises(InputError, match="cancelled"):
+            desk.load().agent.resolve(id, "scored")
+        assert (desk.paid(), desk.texts()[3:]) == ([5], ["Anyone?", "Yes"])
+
+    at_every_point(desk, lambda: desk.load().talk("check 5").deferred[0].id, take_over, check, 4)
+
+
 def test_an_expiry_is_told_once(desk, days_pass):
     def set_up():
         [approval] = desk.load().talk("wire 5").pending
