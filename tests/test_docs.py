@@ -36,6 +36,7 @@ CALLS = {
     "Refund me": call("refund", cents=500),
     "Refund order": call("refund", order_id=7, cents=500),
     "Check my credit": call("check_credit"),
+    "Send it again": call("ask_customer", question="To which address?"),
     "Close this": call("close"),
     "I was charged": call("hand_to_billing"),
 }
