@@ -2,6 +2,7 @@
 
 from .api.agent import Agent
 from .approval import Approval, Deferred
+from .change import Change
 from .config import AgentConfig, Compact, Facts, Recall, Window
 from .errors import (
     AgentError,
@@ -37,6 +38,7 @@ __all__ = [
     "Attachment",
     "Busy",
     "Cancelled",
+    "Change",
     "Compact",
     "ConfigError",
     "Deferred",

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from .change import Change
+
 
 @dataclass(frozen=True, slots=True)
 class Approval:
@@ -22,6 +24,8 @@ class Approval:
     expires_at: datetime | None = None
     #: Who approved it, for the tool that then runs.
     by: str | None = None
+    #: What it would write, if its tool has ``preview=True``.
+    changes: list[Change] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

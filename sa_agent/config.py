@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypedDict, cast
 
 from typing_extensions import TypeVar
 
@@ -169,6 +169,10 @@ class AgentConfig(Generic[Output]):
     send_names: bool = False
     budget: Callable[[Any], Money | Awaitable[Money]] | None = None
     on_usage: Callable[[Any, Any], object] | None = None
+    sees: Sequence[str] = ()
+    reads: Mapping[str, Sequence[str]] | None = None
+    audit: bool = False
+    mask: Sequence[Any] = ()
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if args:
@@ -205,10 +209,17 @@ class AgentConfig(Generic[Output]):
             ("budget", Callable | None, "a function of the row that gives the money left"),
             ("on_usage", Callable | None, "a function of the row and a Usage"),
             ("send_names", bool, "True or False"),
+            ("reads", Mapping | None, 'a dict, as in {"orders": ["id", "total"]}'),
+            ("audit", bool, "True or False"),
+            ("mask", list | tuple, "a list of columns"),
         )
         for name, kind, wanted in kinds:
             if not isinstance(getattr(self, name), kind):
                 raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+        check_names("sees", self.sees)
+        for path, columns in (self.reads or {}).items():
+            check_names("The keys of reads", [path])
+            check_names(f"reads[{path!r}]", columns, least=1)
         if self.on_usage:
             check_takes("on_usage", self.on_usage, "row", "usage")
         for name in ("data_column", "accessor"):
@@ -263,6 +274,12 @@ def refuse_unknown(options: Iterable[str], known: Sequence[str]) -> None:
 def did_you_mean(name: str, known: Sequence[str]) -> str:
     close = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
+
+
+def check_names(name: str, value: object, least: int = 0) -> None:
+    is_list = isinstance(value, list | tuple) and len(value) >= least
+    if not (is_list and all(isinstance(item, str) for item in cast(Sequence[Any], value))):
+        raise ConfigError(f"{name} must be a list of names, not {value!r}.")
 
 
 def check_commit(value: object) -> None:

@@ -32,6 +32,8 @@ class ToolContext:
     approval: Approval | None = None
     #: What ``resolve()`` takes, if the call is deferred. It too is the same on every attempt.
     id: str = ""
+    #: Whether this run will be rolled back. Skip all effects outside the database then.
+    preview: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class ToolOptions:
     expires: timedelta | None = None
     unique_by: tuple[str, ...] | None = None
     deferred: bool = False
+    preview: bool = False
+    generated: Sequence[Any] = ()
 
 
 @overload
@@ -59,6 +63,8 @@ def tool(
     expires: str | timedelta | None = None,
     unique_by: Sequence[str] | None = None,
     deferred: bool = False,
+    preview: bool = False,
+    generated: Sequence[Any] = (),
 ) -> Callable[[F], F]: ...
 def tool(
     function: Any = None,
@@ -72,6 +78,8 @@ def tool(
     expires: str | timedelta | None = None,
     unique_by: Sequence[str] | None = None,
     deferred: bool = False,
+    preview: bool = False,
+    generated: Sequence[Any] = (),
 ) -> Any:
     """Let the model call a method, or with ``when`` only while ``when(row)`` is true.
 
@@ -79,14 +87,18 @@ def tool(
     ``confirm(row, **args)`` is true. The approval lapses after ``expires``, and calls that agree
     in the arguments named by ``unique_by`` share it. A ``deferred`` call gets its result from
     ``resolve()``. One that takes more than ``timeout`` seconds fails, and its writes are undone.
+
+    With ``preview``, an approval shows what the call would write, and it can write nothing else,
+    but for the ``generated`` columns, whose values only a real run knows.
     """
     if timeout is not None:
         check_seconds("A tool's timeout", timeout, least=0.001)
     if not (when is None or callable(when)):
         raise ConfigError(f"A tool's when must be a function of the row, not {when!r}.")
-    options = ToolOptions(
-        name, description, confirm, timeout, when, _lifetime(expires), _names(unique_by), deferred
-    )
+    if not isinstance(generated, list | tuple) or (generated and not preview):
+        raise ConfigError("A tool's generated is a list of columns, and needs preview=True.")
+    waiting = _lifetime(expires), _names(unique_by), deferred
+    options = ToolOptions(name, description, confirm, timeout, when, *waiting, preview, generated)
 
     def mark(function: F) -> F:
         if not inspect.isfunction(function):

@@ -41,3 +41,16 @@ def pytest_pyfunc_call(pyfuncitem):
     else:
         return None
     return True
+
+
+@pytest.fixture(params=[False, True], ids=["at once", "after another prompt"])
+def moved_on(request):
+    return request.param
+
+
+@pytest.fixture
+def server(provider_server, monkeypatch):
+    for name, value in provider_server.environment().items():
+        monkeypatch.setenv(name, value)
+    yield provider_server
+    assert provider_server.rejections == []

@@ -100,3 +100,14 @@ def test_a_job_outlives_its_worker_and_runs_once(site, worker, tmp_path):
     forged = {"model": "Refund", "identity": [1], "prompt": "hi", "key": "k"}
     with pytest.raises(ConfigError, match="'Refund' is not one of"):
         site.app.send_task("sa_agent.turn", kwargs=forged).get(90)
+
+
+def test_a_preview_sends_no_job(site):
+    with site.Session() as session:
+        session.add(ticket := site.Ticket(id=1))
+        session.commit()
+        [approval] = ticket.talk("Follow up").pending
+        session.commit()
+        assert site.queued() == 0
+        ticket.agent.approve(approval.id)
+        assert site.queued() == 1

@@ -21,9 +21,11 @@ from sqlalchemy import (
     Integer,
     MetaData,
     String,
+    Table,
     Text,
     create_engine,
     event,
+    insert,
     inspect,
     make_url,
     select,
@@ -58,6 +60,27 @@ def test_a_session_begins_as_if_by_itself_and_without_connecting(connection):
     assert not sql.has_connected(transaction)
     session.connection()
     assert sql.has_connected(transaction)
+
+
+def test_whether_a_session_is_flushing(connection):
+    class Row(type("Base", (DeclarativeBase,), {})):
+        __table__ = Table("rows", MetaData(), Column("id", Integer, primary_key=True))
+
+    Row.__table__.create(connection)
+    session, seen = Session(connection), []
+    event.listen(connection, "before_execute", lambda *_: seen.append(sql.is_flushing(session)))
+    session.add(Row())
+    session.execute(select(Row))
+    assert seen == [True, False]
+
+
+def test_what_an_insert_has_in_itself():
+    rows = Table("rows", MetaData(), Column("a", Integer), Column("in_sql", Integer, key="b"))
+    plain = insert(rows)
+    one, many = plain.values({"a": 1, rows.c.b: rows.c.a}), plain.values([{"a": 1}, {"a": 2}])
+    selected = plain.from_select(["a"], select(rows.c.a))
+    assert (sql.keys_of_values(plain), sql.keys_of_values(one)) == ([], ["a", "b"])
+    assert list(map(sql.inserts_many, [plain, one, many, selected])) == [False, False, True, True]
 
 
 @pytest.mark.parametrize("outer", [False, True])

@@ -7,7 +7,7 @@ from pydantic_ai import NativeOutput
 from sqlalchemy import select
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from sa_agent import Agent, AgentConfig, AgentMixin, Message, Reply, acts_as_agent, tool
+from sa_agent import Agent, AgentConfig, AgentMixin, Change, Message, Reply, acts_as_agent, tool
 
 
 class Base(DeclarativeBase): ...
@@ -51,6 +51,8 @@ async def use(ticket: Ticket, sorter: Sorter) -> None:
     assert_type(Agent(schema=Triage).ask("hi"), Triage)
     assert_type(ticket.agent.messages(limit=3), list[Message])
     assert_type(await ticket.agent.aio.messages(), list[Message])
+    assert_type(await ticket.agent.aio.changes(), list[Change])
+    assert_type(ticket.agent.pending()[0].changes, list[Change])
     assert_type(ticket.agent.regenerate().seq, int | None)
     assert_type((await ticket.agent.aio.resolve("id", {"score": 1})).text, str)
     assert_type(next(ticket.agent.stream_edit(1, "hi", actor=7)).seq, int | None)

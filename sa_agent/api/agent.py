@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from pydantic_ai.output import OutputSpec
 
 _LONGEST_NAME = 200
+_ROW_ONLY: tuple[str, ...]
 _ROW_ONLY = ("data_column", "accessor", "format", "gin_index", "history", "owner", "recall")
+_ROW_ONLY += ("sees", "reads", "audit", "mask")
 
 
 class Agent(AskMixin, Handle, Generic[Output]):
@@ -69,7 +71,8 @@ class Agent(AskMixin, Handle, Generic[Output]):
             if name is None
             else ConversationId(_name(name, "name"), _name(conversation, "conversation"))
         )
-        super().__init__(AgentBackend(Spec(type(self), self.__agent__), self, named))
+        spec = Spec(type(self), self.__agent__, has_table=False)
+        super().__init__(AgentBackend(spec, self, named))
 
     @cached_property
     def agent(self) -> Handle:

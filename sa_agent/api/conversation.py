@@ -6,10 +6,12 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from .. import formats
 from ..approval import Approval, Deferred
+from ..change import Change
 from ..config import Commit, TurnOptions, checked_options
 from ..core.lease import Lease, own_turn
 from ..core.outbox import await_problems
@@ -78,6 +80,19 @@ class Conversation(Turns):
         query, lease = replace(Query.of(**filters), with_files=files), self._lease()
         entries = await lease.read(lambda document: lease.repository.select(document, query))
         return [entry.message(files=files) for entry in entries]
+
+    async def changes(self) -> list[Change]:
+        """With ``audit=True``, all that the tools wrote, also for superseded messages."""
+        lease, query = self._lease(), Query(with_files=False, superseded=True)
+
+        def read(document: Document) -> list[Change]:
+            written = [(e.seq, e.changes) for e in lease.repository.select(document, query)]
+            written += [(held.seq, held.changes) for held in document.deferred]
+            return [
+                change for _, changes in sorted(written, key=itemgetter(0)) for change in changes
+            ]
+
+        return await lease.read(read)
 
     async def model_messages(self) -> list[ModelMessage]:
         """The whole conversation as Pydantic AI's messages."""

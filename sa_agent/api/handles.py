@@ -196,6 +196,7 @@ class AsyncHandle(_Reaching):
 
     messages = _awaitable(Conversation.messages)
     model_messages = _awaitable(Conversation.model_messages)
+    changes = _awaitable(Conversation.changes)
     usage = _awaitable(Conversation.usage)
     add = _awaitable(Conversation.add)
     save = _awaitable(Conversation.save)
@@ -257,6 +258,7 @@ class Handle(_Reaching):
 
     messages = _blocking(Conversation.messages)
     model_messages = _blocking(Conversation.model_messages)
+    changes = _blocking(Conversation.changes)
     usage = _blocking(Conversation.usage)
     add = _blocking(Conversation.add)
     save = _blocking(Conversation.save)

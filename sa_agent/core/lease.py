@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..config import AgentConfig, Commit
-from ..errors import Busy, Cancelled, ConfigError, mentioned, mentioning
+from ..errors import Busy, Cancelled, ConfigError, LeaseLost, mentioned, mentioning
 from ..state.document import Document
 from ..state.message import Usage
 from ..state.turn_state import TurnState
@@ -49,6 +49,13 @@ def own_turn(row: object) -> Lease | None:
     """The row's turn, if the running code is one of its tools."""
     turns = (turn for turn in _enclosing.get() if turn.row is row)
     return next((turn for turn in turns if turn.repository.holding), None)
+
+
+def calling_turn(row: object) -> Lease:
+    """`own_turn`, for a tool of ours."""
+    if (turn := own_turn(row)) is None:
+        raise LeaseLost("The turn that called this tool has ended.")
+    return turn
 
 
 class Lease:

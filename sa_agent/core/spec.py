@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ..config import AgentConfig, Facts, Window
@@ -15,8 +15,9 @@ _PER_ROW = ("model", "instructions", "settings", "tools", "toolsets", "tracer", 
 
 
 class Spec:
-    def __init__(self, cls: type, config: AgentConfig[Any]) -> None:
+    def __init__(self, cls: type, config: AgentConfig[Any], *, has_table: bool = True) -> None:
         self.cls = cls
+        self.has_table = has_table
         self.name = cls.__name__
         self.config = config
         self.methods = tool_methods(cls)
@@ -28,6 +29,8 @@ class Spec:
         self.reads_row = any(hasattr(cls, hook) for hook in _HOOKS) or any(
             callable(getattr(config, option)) for option in _PER_ROW
         )
+        #: Gives what ``reads=`` lists, or raises if the mappers do not bear an option out.
+        self.sources: Callable[[], Sequence[Any]] | None = None
         #: What the first turn builds from Pydantic AI, kept for later ones.
         self.built: dict[str, Any] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Column, Connection, Row, Select, inspect
 from sqlalchemy.orm import InstanceState, Mapper
@@ -15,8 +15,11 @@ from ..core.spec import Spec
 from ..errors import ConfigError
 from ..sql.tables import Key, key_parameters
 from ..state.encoding import dumps
-from .schema import AgentSchema
+from .schema import AgentSchema, private_attributes
 from .statements import Statements
+
+if TYPE_CHECKING:
+    from ..rows.sql.options import RowOptions
 
 ATTRIBUTE = "__agent_binding__"
 
@@ -30,6 +33,15 @@ class Binding:
     @cached_property
     def statements(self) -> Statements:
         return Statements(self.schema)
+
+    @cached_property
+    def row_options(self) -> RowOptions:
+        from ..rows.sql.options import RowOptions
+
+        return RowOptions(self.mapper, self.spec, private_attributes)
+
+    def sources(self) -> list[Any]:
+        return [reader.source for reader in self.row_options.readers.values()]
 
     @cached_property
     def usual_columns(self) -> dict[str, Column[Any]] | None:

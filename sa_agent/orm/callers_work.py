@@ -20,13 +20,12 @@ from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from ..sql import compat
 from ..sql.dialects import support_for
+from ..sql.statement_text import QUOTED, START
 
-_START = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+"
-_READ = re.compile(_START + r"(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
-_SET = re.compile(_START + r"SET\b", re.I | re.S)
+_READ = re.compile(START + r"(SELECT|WITH|SHOW|PRAGMA|BEGIN)\b", re.I | re.S)
+_SET = re.compile(START + r"SET\b", re.I | re.S)
 _SAVEPOINT = re.compile(r"(RELEASE |ROLLBACK TO )?SAVEPOINT \w+\Z")
 _WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|FOR (?:KEY )?SHARE|SHARE MODE)\b", re.I)
-_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
 _CALL = re.compile(r"(?<!\w)(?!CAST|count|pg_current_)\w+\(")
 # Those of pgvector are set by recall itself.
 _SETTING = re.compile(r"\b(?!hnsw\.)[a-z_]\w*(?:\.\w+)+", re.I | re.A)
@@ -62,7 +61,7 @@ def _kind_of(statement: str) -> _Kind | None:
         return _Kind.SET
     if _SAVEPOINT.match(statement):
         return _Kind.SAVEPOINT
-    if not _READ.match(statement) or _WRITE.search(_QUOTED.sub("", statement)):
+    if not _READ.match(statement) or _WRITE.search(QUOTED.sub("", statement)):
         return _Kind.WRITE
     if "set_config" in statement.lower():
         return _Kind.SET_CONFIG

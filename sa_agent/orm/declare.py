@@ -114,6 +114,10 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
     for name, value in added.items():
         type.__setattr__(cls, name, value)  # past the metaclass, which would map or refuse them
     listeners.install(binding)
+    has_generated = any(options.generated for options in binding.spec.methods.values())
+    if config.sees or config.reads or config.mask or has_generated:
+        binding.spec.sources = binding.sources
+        listeners.check_when_configured(binding)
 
 
 def _inherited_config(cls: type) -> AgentConfig[Any]:

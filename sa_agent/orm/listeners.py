@@ -28,6 +28,7 @@ from .deletion import erase_with_owner
 from .transaction_end import on_transaction_end
 
 _bindings: WeakSet[Binding] = WeakSet()
+_unchecked: WeakSet[Binding] = WeakSet()
 _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
 
 
@@ -47,6 +48,21 @@ def install(binding: Binding) -> None:
     if binding.schema.history:
         event.listen(mapper, "after_insert", _move_first_messages)
         event.listen(mapper, "before_delete", _delete_messages)
+
+
+def check_when_configured(binding: Binding) -> None:
+    """Its paths can be followed only once all mappers are, since a backref comes from another."""
+    _unchecked.add(binding)
+    if not event.contains(Mapper, "after_configured", _check_configured):
+        event.listen(Mapper, "after_configured", _check_configured)
+    _check_configured()
+
+
+def _check_configured() -> None:
+    ready = [binding for binding in list(_unchecked) if binding.mapper.configured]
+    _unchecked.difference_update(ready)
+    for binding in ready:
+        binding.sources()
 
 
 @cache

@@ -15,7 +15,7 @@ from sqlalchemy import inspect, select, tuple_
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import InstanceState, Mapper, Session, selectinload, undefer
 
-from .schema import schemas_of
+from .schema import private_attributes
 
 _BATCH = 500
 
@@ -34,7 +34,7 @@ class LoadedAttributes:
             names = state.dict.keys() & state.mapper.attrs.keys()
             if item is row:
                 names |= {prop.key for prop in state.mapper.column_attrs if not prop.deferred}
-            if names := names - _agent_attributes(state.mapper):
+            if names := names - private_attributes(state.mapper):
                 self._names[state] = names
 
     def including(self, earlier: LoadedAttributes | None) -> Self:
@@ -83,12 +83,3 @@ class LoadedAttributes:
             among = tuple_(*key).in_(keys) if len(key) > 1 else key[0].in_([k for (k,) in keys])
             query = select(mapper).where(among).options(*options)
             self._session.scalars(query.with_for_update() if lock else query).unique().all()
-
-
-def _agent_attributes(mapper: Mapper[Any]) -> set[str]:
-    return {
-        name
-        for table in mapper.tables
-        for schema in schemas_of(table)
-        for name in schema.attributes
-    }

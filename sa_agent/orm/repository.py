@@ -204,7 +204,13 @@ class RowRepository:
         if self._lease_committed:
             self._transactions.leave_session()
 
-    # What `memory.protocols` looks for.
+    # What `memory.protocols` and `rows.protocols` look for.
+
+    @cached_property
+    def access(self) -> object:
+        from .row_access import SessionAccess
+
+        return SessionAccess(self._binding, self._transactions, self._row)
 
     @cached_property
     def facts(self) -> OwnersFacts | None:

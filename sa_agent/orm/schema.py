@@ -19,7 +19,7 @@ from ..sql import compat
 from ..sql.dialects import postgresql
 from ..sql.history import HistoryTable
 from ..sql.names import name_on
-from ..sql.tables import Key
+from ..sql.tables import Key, is_child
 from ..sql.types import UtcDateTime, data_type
 
 #: The key in ``Table.info`` of the `AgentSchema` objects on that table, by data column name.
@@ -100,6 +100,18 @@ def gin_name(data: Column[Any]) -> str:
 
 def schemas_of(table: object) -> list[AgentSchema]:
     return list(table.info.get(INFO_KEY, {}).values()) if isinstance(table, Table) else []
+
+
+def private_attributes(mapper: Mapper[Any]) -> set[str]:
+    """Those that hold a conversation."""
+    return {name for table in mapper.tables for s in schemas_of(table) for name in s.attributes}
+
+
+def private_columns(table: Table) -> frozenset[str]:
+    """The same by column name. Of a table that an agent has added, all."""
+    if is_child(table):
+        return frozenset(column.name for column in table.c)
+    return frozenset(c.name for s in schemas_of(table) for c in (s.data, s.revision, s.lease))
 
 
 def add_schema(mapper: Mapper[Any], config: AgentConfig[Any]) -> AgentSchema:

@@ -15,6 +15,7 @@ from ..core.time_limit import TimeLimit
 from ..errors import ConfigError
 from . import hidden_rows
 from .binding import Binding
+from .refresh import LoadedAttributes
 from .transactions import IN_TOOL, Transactions
 
 T = TypeVar("T")
@@ -54,7 +55,9 @@ def run_tool(
             session.get_nested_transaction().rollback()  # type: ignore[union-attr]
         if not isinstance(error, Exception):
             raise
-        loaded.restore()
+        # The rollback leaves what was only read, though a collection may list a row that is gone.
+        LoadedAttributes(session, session.identity_map.values(), row).expire()
+        loaded.restore(lock=transactions.must_lock_to_read)
         return error
     loaded.restore()  # what the flush expired, such as a server's default
     return result

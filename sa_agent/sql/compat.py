@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, Insert
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -30,6 +30,9 @@ __all__ = [
     "has_connected",
     "has_execute_hooks",
     "in_greenlet",
+    "inserts_many",
+    "is_flushing",
+    "keys_of_values",
     "loader_of",
     "only_sorts",
     "run_begin_hooks",
@@ -84,6 +87,21 @@ def as_if_flushing(session: Session) -> Iterator[None]:
         yield
     finally:
         session._flushing = was
+
+
+def is_flushing(session: Session) -> bool:
+    """No event marks the end of a flush that fails."""
+    return session._flushing
+
+
+def keys_of_values(statement: Any) -> list[str]:
+    """The keys of the columns in its ``values()``, where a flush puts SQL expressions."""
+    return [getattr(column, "key", column) for column in getattr(statement, "_values", None) or ()]
+
+
+def inserts_many(statement: Insert) -> bool:
+    """Whether it has its rows in itself, as a list or a SELECT."""
+    return bool(statement._multi_values) or statement.select is not None
 
 
 def loader_of(state: InstanceState[Any], name: str) -> object:

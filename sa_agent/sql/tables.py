@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 from sqlalchemy import (
     Column,
@@ -19,6 +20,9 @@ from .names import name_on
 
 #: A parent's primary key as bind parameters: ``k0``, ``k1``, ...
 Key = Mapping[str, Any]
+
+# Not in ``Table.info``, which Alembic would write into migrations.
+_children: WeakSet[Table] = WeakSet()
 
 
 def by_key(columns: Sequence[Column[Any]]) -> ColumnElement[bool]:
@@ -52,4 +56,10 @@ def child_table(parent: Table, name: str, *items: Any, **options: Any) -> Table:
         )
     # MySQL refuses a foreign key between strings of different collations.
     options |= {k: v for k, v in parent.kwargs.items() if k.endswith(("charset", "collate"))}
-    return Table(name, parent.metadata, *items, schema=parent.schema, **options)
+    table = Table(name, parent.metadata, *items, schema=parent.schema, **options)
+    _children.add(table)
+    return table
+
+
+def is_child(table: Table) -> bool:
+    return table in _children

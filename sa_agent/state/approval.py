@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from ..approval import Approval
+from .audit import Preview
 from .encoding import digest, dumps, expect, pack, read_time, unpack, without_empty
 from .message import ToolCall
 
@@ -38,6 +39,11 @@ class StoredApproval:
     first_turn: int = 0
     unique_by: UniqueBy = None
     decision: Decision | None = None
+    preview: Preview | None = None
+    #: The ids of those that it has taken the place of, when their previews no longer held.
+    earlier: tuple[str, ...] = ()
+    #: The model's arguments, if the approval of one of those has changed them.
+    model_args: dict[str, Any] | None = None
 
     @property
     def id(self) -> str:
@@ -50,7 +56,8 @@ class StoredApproval:
     @property
     def call(self) -> ToolCall:
         """As it was asked."""
-        return ToolCall(self.approval.call_id, self.approval.name, self.approval.args)
+        args = self.approval.args if self.model_args is None else self.model_args
+        return ToolCall(self.approval.call_id, self.approval.name, args)
 
     @property
     def args(self) -> dict[str, Any]:
@@ -59,7 +66,7 @@ class StoredApproval:
 
     @property
     def is_edited(self) -> bool:
-        return digest(self.args) != digest(self.approval.args)
+        return digest(self.args) != digest(self.call.args)
 
     @property
     def is_approved(self) -> bool:
@@ -80,21 +87,34 @@ class StoredApproval:
         assert self.approval.expires_at is not None
         return replace(self, decision=Decision("expired", self.approval.expires_at))
 
+    def renewed(self, id: str, preview: Preview, at: datetime, until: datetime | None) -> Self:
+        """A new one for the same call, with the arguments that this one was approved with."""
+        new: dict[str, Any] = {"requested_at": at, "expires_at": until, "changes": preview.changes}
+        return replace(
+            self,
+            approval=replace(self.approval, id=id, args=self.args, **new),
+            decision=None,
+            preview=preview,
+            earlier=(*self.earlier, self.id),
+            model_args=self.call.args if self.is_edited else None,
+        )
+
     def covers(self, call: ToolCall) -> bool:
         return same_call(self.call, call, self.unique_by)
 
     @property
     def needs_format_2(self) -> bool:
-        """A reader of format 1 would run it for nobody, too late, twice, or as it was asked."""
+        """A reader of format 1 would run it for nobody, too late, twice, unchecked or as asked."""
         approval = self.approval
         has_rules = approval.expires_at is not None or self.unique_by is not None
-        return has_rules or approval.actor is not None or self.is_edited
+        return has_rules or approval.actor is not None or self.is_edited or bool(self.preview)
 
     def record(self) -> dict[str, Any]:
         """What the message with the outcome keeps of this approval."""
         approval, decision = self.approval, self.decision
         optional = {
-            "asked_args": approval.args if self.is_edited else None,
+            "asked_args": self.call.args if self.is_edited else None,
+            "shown_args": None if self.model_args is None else approval.args,
             "actor": approval.actor,
             "expires_at": approval.expires_at and approval.expires_at.isoformat(),
         }
@@ -113,26 +133,31 @@ class StoredApproval:
     def dump(self) -> dict[str, Any]:
         place = {"turn": self.turn, "key": self.key, "seq": self.seq, "first_turn": self.first_turn}
         fields = {**self.record(), **without_empty(place), "call_id": self.approval.call_id}
-        fields["unique_by"] = self.unique_by
+        fields |= {"unique_by": self.unique_by, "earlier": list(self.earlier) or None}
+        fields["preview"] = self.preview and self.preview.dump()
         return {name: pack(value) for name, value in fields.items() if value is not None}
 
     @classmethod
     def load(cls, packed: dict[str, Any]) -> StoredApproval:
         stored = {name: unpack(value) for name, value in packed.items()}
         args = expect(stored.get("args", {}), dict, "args")
+        asked = expect(stored.get("asked_args", args), dict, "asked_args")
+        shown = expect(stored.get("shown_args", asked), dict, "shown_args")
+        preview = Preview.load(stored["preview"]) if "preview" in stored else None
         approval = Approval(
             expect(stored["id"], str, "id"),
             expect(stored["name"], str, "name"),
-            expect(stored.get("asked_args", args), dict, "asked_args"),
+            shown,
             read_time(stored["requested_at"]),
             stored["call_id"],
             stored.get("actor"),
             read_time(stored["expires_at"]) if "expires_at" in stored else None,
+            changes=preview.changes if preview else [],
         )
         decision = None
         if stored["status"] in ("approved", "denied"):
             at = read_time(stored["decided_at"])
-            edited = args if "asked_args" in stored else None
+            edited = None if digest(args) == digest(shown) else args
             decision = Decision(
                 stored["status"], at, stored.get("by"), stored.get("reason"), edited
             )
@@ -146,6 +171,9 @@ class StoredApproval:
             expect(stored.get("first_turn", 0), int, "first_turn"),
             expect(stored.get("unique_by"), dict | None, "unique_by"),
             decision,
+            preview,
+            tuple(expect(stored.get("earlier", []), list, "earlier")),
+            asked if "shown_args" in stored else None,
         )
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..approval import Deferred
+from ..change import Change
+from .audit import dump_changes, load_changes
 from .encoding import digest, expect, now, pack, read_time, unpack
 from .entry import Entry, answer, result
 from .message import ToolCall
@@ -38,6 +40,8 @@ class StoredDeferred:
     seq: int
     #: The record of its approval, if it needed one. The two have the same id.
     approval: dict[str, Any] | None = None
+    #: What its body wrote, for its result to carry.
+    changes: list[Change] = field(default_factory=list)
 
     @property
     def id(self) -> str:
@@ -66,6 +70,7 @@ class StoredDeferred:
     def dump(self) -> dict[str, Any]:
         fields = {**self._about(), "call_id": self.deferred.call_id, "actor": self.deferred.actor}
         fields |= {"turn": self.turn, "key": self.key, "seq": self.seq, "approval": self.approval}
+        fields["changes"] = dump_changes(self.changes) or None
         return {name: pack(value) for name, value in fields.items() if value is not None}
 
     @classmethod
@@ -85,4 +90,5 @@ class StoredDeferred:
             stored.get("key"),
             expect(stored["seq"], int, "seq"),
             expect(stored.get("approval"), dict | None, "approval"),
+            load_changes(stored.get("changes", [])),
         )

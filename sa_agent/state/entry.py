@@ -5,12 +5,14 @@ from __future__ import annotations
 import base64
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from ..change import Change
 from ..errors import InputError
+from .audit import dump_changes, load_changes
 from .encoding import (
     as_utc,
     checked_actor,
@@ -136,6 +138,15 @@ class Entry:
     def asked_by(self, actor: Any) -> Entry:
         return self if actor is None else self.marked(actor=pack(actor, ordered=False))
 
+    @property
+    def changes(self) -> list[Change]:
+        stored = self.marks.get("changes")
+        return load_changes(copy.deepcopy(unpack(stored))) if stored else []
+
+    def having_written(self, changes: Sequence[Change]) -> Entry:
+        all_of_them = dump_changes([*self.changes, *changes])
+        return self.marked(changes=pack(all_of_them)) if changes else self
+
     def marked(self, **marks: Any) -> Entry:
         return replace(self, marks={**self.marks, **marks})
 
@@ -199,6 +210,7 @@ class Entry:
             reasoning=self.reasoning,
             superseded=self.superseded,
             redacted="redacted" in self.marks,
+            changes=self.changes,
         )
 
     def dump(self) -> dict[str, Any]:
@@ -247,7 +259,7 @@ class Entry:
         if "parts" in self.body:
             _ = self.tool_calls, self.tool_call_id, self.reasoning
         if self.marks:
-            _ = self.withheld, unpack(self.marks.get("actor"))
+            _ = self.withheld, unpack(self.marks.get("actor")), self.changes
         return self
 
 

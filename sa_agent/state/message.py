@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, get_args
 
+from ..change import Change
 from .encoding import expect, without_empty
 
 Role = Literal["user", "assistant", "tool", "system"]
@@ -96,6 +97,8 @@ class Message:
     #: Whether ``regenerate()`` or ``edit()`` has replaced it.
     superseded: bool = False
     redacted: bool = False
+    #: With ``audit=True``, what the call that this is the result of wrote.
+    changes: list[Change] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,8 @@ def late_result(call: ToolCall, result: Entry) -> Entry:
 
 def ran_anyway(call: ToolCall, result: Entry) -> Entry:
     why = "you made for an answer that was then discarded, was not undone"
-    return _notice(call, f"{why}. {_told(result)}", result).marked(copy_of=result.seq, ran=1)
+    notice = _notice(call, f"{why}. {_told(result)}", result)
+    return replace(notice, marks={**_of_a_copy(notice), "copy_of": result.seq, "ran": 1})
 
 
 def told_again(outcome: Entry) -> Entry:
@@ -71,8 +72,13 @@ def told_again(outcome: Entry) -> Entry:
     notice, record = outcome, outcome.metadata.get("approval", {})
     if outcome.role == "tool":
         notice = late_outcome({"args": {}, **record}, outcome)
-    marks = {**notice.marks, "copy_of": outcome.marks.get("copy_of", outcome.seq)}
+    marks = {**_of_a_copy(notice), "copy_of": outcome.marks.get("copy_of", outcome.seq)}
     return replace(note(notice.text), name=notice.name, marks=marks)
+
+
+def _of_a_copy(notice: Entry) -> dict[str, Any]:
+    """The marks, less those that would count twice."""
+    return {name: mark for name, mark in notice.marks.items() if name != "changes"}
 
 
 def _notice(call: ToolCall, text: str, result: Entry | None = None) -> Entry:

@@ -13,7 +13,7 @@ REDACTED = "[redacted]"
 _PAIRING = ("part_kind", "tool_name", "tool_call_id", "outcome")
 _KEPT_MARKS = ("actor", "final", "asked", "outcome", "ran", "replaces", "copy_of")
 _KEPT_IN_BODY = ("provider_name", "usage", "request_parts")
-_QUOTING = ("args", "asked_args", "reason")
+_QUOTING = ("args", "asked_args", "shown_args", "reason")
 
 
 def reworded(prompt: Entry, text: str) -> Entry:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from ..approval import Approval, Deferred
+from ..change import Change
 from . import notices
 from .approval import StoredApproval, UniqueBy, same_call
+from .audit import Preview
 from .deferred import StoredDeferred
 from .document import Document
 from .encoding import digest, now
@@ -30,6 +32,8 @@ class TurnState:
     displaced: list[Entry] = field(default_factory=list)
     #: An approval that had not expired by now is not treated as expired halfway through a turn.
     claimed_at: datetime = field(default_factory=now)
+    #: By the id of a call of the latest response, until the pause files its approval.
+    previews: dict[str, Preview] = field(default_factory=dict)
 
     @classmethod
     def of(cls, document: Document, select: Callable[[Query], list[Entry]]) -> TurnState:
@@ -94,6 +98,7 @@ class TurnState:
     def add(self, entry: Entry) -> Entry:
         if entry.role == "assistant":
             self.document.turn = replace(self.turn, started=(), refused=False, early={})
+            self.previews = {}
         # A prompt may have waited for its turn.
         entry = replace(entry, created_at=now(), superseded=self.turn.replacing is not None)
         stored = self.document.append(entry, self.turn.seq)
@@ -145,10 +150,11 @@ class TurnState:
     def start(self, call: ToolCall) -> None:
         self.document.turn = replace(self.turn, started=(*self.turn.started, call.id))
 
-    def unstart(self, call_id: str) -> None:
-        """It began only to find that it needs approval."""
-        started = tuple(id for id in self.turn.started if id != call_id)
-        self.document.turn = replace(self.turn, started=started)
+    def unstart(self, call_id: str, *, only_last: bool = False) -> None:
+        """It began only to find that it needs approval. An earlier try may have got further."""
+        tries = self.turn.started.count(call_id) - 1 if only_last else 0
+        others = tuple(id for id in self.turn.started if id != call_id)
+        self.document.turn = replace(self.turn, started=(*others, *[call_id] * tries))
 
     def repeats_earlier(self, call: ToolCall) -> bool:
         """Whether the latest response already made this very call."""
@@ -156,8 +162,10 @@ class TurnState:
 
     def idempotency_key(self, call: ToolCall, address: str) -> str:
         """The same for every attempt at one effect, even when the model is asked again."""
-        if request := self.request_for(call) or self._late:
-            return digest(request.id)
+        if request := self.request_for(call):
+            return digest((*request.earlier, request.id)[0])
+        if late := self._late:
+            return digest(late.id)
         repeats = 0
         asked: list[ToolCall] = []
         for entry in self.entries[: -len(self.since_response()) or None]:
@@ -213,15 +221,25 @@ class TurnState:
         id, at = uuid.uuid4().hex, now()
         expires_at = at + lifetime if lifetime else None
         approval = Approval(id, call.name, call.args, at, call.id, self.actor, expires_at)
+        if preview := self.previews.get(call.id):
+            approval = replace(approval, changes=preview.changes)
         request = StoredApproval(approval, turn.seq, turn.key, response.seq, unique_by=unique_by)
-        self.document.approvals.append(request)
+        self.document.approvals.append(replace(request, preview=preview))
+
+    def ask_again(self, old: StoredApproval, preview: Preview, lifetime: timedelta | None) -> None:
+        """The approved call would write something other than what was shown."""
+        at, approvals = now(), self.document.approvals
+        new = old.renewed(uuid.uuid4().hex, preview, at, at + lifetime if lifetime else None)
+        self.document.approvals = [new if held.id == old.id else held for held in approvals]
+        if self.turn.approval == old.id:
+            self.document.turn = replace(self.turn, approval=new.id)
 
     def update(self, request: StoredApproval) -> None:
         self.document.approvals = [
             request if held.id == request.id else held for held in self.document.approvals
         ]
 
-    def defer(self, call: ToolCall, id: str) -> Entry | None:
+    def defer(self, call: ToolCall, id: str, wrote: Sequence[Change] = ()) -> Entry | None:
         """Its body has run, which spends its approval. Gives its result if that came first."""
         request, turn = self.request_for(call), self.turn
         args, actor = request.args if request else call.args, self.actor_for(call)
@@ -232,6 +250,7 @@ class TurnState:
             turn.key,
             seq,
             request.record() if request else None,
+            list(wrote),
         )
         if request:
             self.document.approvals.remove(request)
@@ -257,7 +276,7 @@ class TurnState:
     def deliver(self, held: StoredDeferred, result: Entry, call: ToolCall | None) -> Entry:
         """Add a deferred call's result: as the answer to ``call``, or else to begin this turn."""
         self.document.deferred.remove(held)
-        metadata = held.metadata(str(result.outcome))
+        metadata, result = held.metadata(str(result.outcome)), result.having_written(held.changes)
         if call is None:
             result = notices.late_result(held.call, result).asked_by(held.deferred.actor)
             result = result.marked(asked=held.turn)

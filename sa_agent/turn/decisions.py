@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.protocols import Repository
 from ..errors import InputError, mentioning
-from ..state.approval import Decision
+from ..state.approval import Decision, StoredApproval
 from ..state.deferred import Resolution, StoredDeferred
 from ..state.document import Document
 from ..state.encoding import digest, dumps
@@ -33,6 +33,14 @@ def with_decision(
             document.log("command", name, request.approval.name, **about)
         _check_agrees(decision, request.record(), label)
         return bring_outcome(state, request)
+    if renewed := next((held for held in document.approvals if id in held.earlier), None):
+        if decision.status == "approved" and renewed.is_pending(state.claimed_at):
+            return _waiting_again(renewed, state, schema)
+        stale = InputError(
+            f"The approval {id} of {label} would have written something other than it showed, so "
+            f"the approval {renewed.id} has taken its place. See pending()."
+        )
+        raise mentioning("pending()", stale)
     if (held := _deferred(document, id)) and held.approval:
         _check_agrees(decision, held.approval, label)
         if document.turn and held in map(state.deferred_for, state.open_calls().values()):
@@ -79,6 +87,13 @@ def with_result(
     raise mentioning("pending()" if is_approval else "deferred()", unknown)
 
 
+def _waiting_again(request: StoredApproval, state: TurnState, schema: Any) -> Outcome:
+    """The ``approve()`` that led to this request has come once more, and must not decide it."""
+    if state.document.turn and request in map(state.request_for, state.open_calls().values()):
+        return go_on(state, schema)
+    return reply_from([], schema, [request.approval])
+
+
 def outcome_of(repository: Repository, document: Document, id: str) -> Entry | None:
     """The message that ended the wait of the call with this id."""
     found = repository.select(document, Query.keyed(id)) if id.isascii() and id.isalnum() else []
@@ -110,7 +125,8 @@ def _check_agrees(decision: Decision, record: dict[str, Any], label: str) -> Non
     if record["status"] != decision.status:
         raise InputError(f"{call} was already {record['status']}{by} at {at}.")
     if decision.status == "approved" and "args" in record:  # which redact() removes
-        wanted = {**record.get("asked_args", record["args"]), **(decision.args or {})}
+        shown = record.get("shown_args", record.get("asked_args", record["args"]))
+        wanted = {**shown, **(decision.args or {})}
         if digest(wanted) != digest(record["args"]):
             args = dumps(record["args"])[:500]
             raise InputError(f"{call} was already approved{by} at {at}, with the arguments {args}.")

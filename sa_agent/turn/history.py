@@ -29,6 +29,7 @@ RECALLED = Part(-1)
 #: The link to a response that the provider keeps, and may have forgotten.
 CHAIN = Part(-2)
 FACTS = Part(-3)
+SEEN = Part(-4)
 
 
 class Proof(Enum):
@@ -51,6 +52,8 @@ class History:
         #: The turns before this one that no summary covers.
         self.earlier = earlier
         self.recalled: Entry | None = None
+        #: The values of ``sees=``.
+        self.seen: Entry | None = None
         self.facts: str | None = None
         #: Left out of the rest of this turn, and of them what the model is shown to refuse.
         self.left_out: set[Part] = set()
@@ -106,8 +109,8 @@ class History:
             return False
         if part == SUMMARY:
             return self.summary is not None and self.model not in self.summary.withheld
-        if part in (RECALLED, FACTS):
-            return bool(self.recalled if part == RECALLED else self.facts)
+        if part in (RECALLED, FACTS, SEEN):
+            return bool({RECALLED: self.recalled, FACTS: self.facts, SEEN: self.seen}[part])
         return any("history_digest" in entry.body for entry in [*self.shown, *self.turn])
 
     def instructions(self, own: str | None, without: Collection[Part] = ()) -> str | None:
@@ -122,11 +125,12 @@ class History:
             turn = state.entries
             if state.unanswered():  # `ToolCalls` knows which of the calls have their results
                 turn = turn[: len(turn) - len(state.since_response())]
-        # Hits go after the history, so that the provider's cache of it holds.
-        hits = [self.recalled] if self.recalled and self.sends(RECALLED, without) else []
+        # These go after the history, so that the provider's cache of it holds.
+        passing = ((SEEN, self.seen), (RECALLED, self.recalled))
+        quoted = [entry for part, entry in passing if entry and self.sends(part, without)]
         return [
             *self.before(without),
-            *model_messages.to_messages(hits),
+            *model_messages.to_messages(quoted),
             *model_messages.to_messages(self._remains(turn, without)),
         ]
 
@@ -159,8 +163,9 @@ class History:
         if summary and self._accused.get(SUMMARY) is Proof.FULL:
             summaries.withhold(summary, self.model, state)
             log.warning("%s withholds its summary from %s.", self._lease.label, self.model)
-        if FACTS in self._accused:
-            log.warning("%s answers %s only without its facts.", self.model, self._lease.label)
+        for part, what in ((FACTS, "its facts"), (SEEN, "the values of sees=")):
+            if part in self._accused:
+                log.warning("%s answers %s only without %s.", self.model, self._lease.label, what)
         self._accused, self._summary_saved = {}, True
 
     def _judged(self, entries: list[Entry], sent: list[Entry], state: TurnState) -> list[Entry]:

@@ -38,6 +38,7 @@ from .recorder import Recorder
 from .reporter import Reporter
 from .sender import Request, Sender, watching_compaction
 from .setup import Setup
+from .sight import Sight
 from .spending import Budget, attempts_paid_for, paid_for
 from .tool_calls import ToolCalls
 
@@ -56,6 +57,7 @@ class AgentLoop:
         self._recorder = Recorder(lease, reporter, history.accepted, setup.plain_text)
         self._budget = Budget(lease)
         self._offer = Offer(lease, setup)
+        self._sight = Sight(lease, history) if lease.spec.config.sees else None
         self._stream: Any = None
         self._steps = 0
         # The request that the run is making, if it is making one.
@@ -73,7 +75,8 @@ class AgentLoop:
         await self._reporter.catch_up(self._lease.state.entries)
         if self._late_approval:
             [call] = self._lease.state.open_calls().values()
-            if self._lease.state.deferred_for(call):
+            request = self._lease.state.request_for(call)
+            if not (request and request.decision):  # it waits for its result, or for a person again
                 return DeferredToolRequests()
             loads = loading(call.name, self._lease.spec.config.capabilities)
             # Pydantic AI runs a tool only for a response, so it gets one that is never stored.
@@ -82,9 +85,18 @@ class AgentLoop:
             output = await self._drive([*self._history.before(), prompt, response], late=True)
             if output is not _GO_ON:
                 return output
-        while (output := await self._drive(self._history.messages())) is _GO_ON:
-            pass
-        return output
+        while True:
+            await self._look()
+            if (output := await self._drive(self._history.messages())) is not _GO_ON:
+                return output
+
+    async def _look(self) -> None:
+        if self._sight:
+            await self._sight.look()
+
+    def _time_passes(self) -> None:
+        if self._sight:
+            self._sight.is_fresh = False
 
     def model_failure(self, raised: BaseException) -> Exception | None:
         """The model's error behind what `to_end` raised, if there is one."""
@@ -138,6 +150,7 @@ class AgentLoop:
     ) -> AbstractAsyncContextManager[AgentRun[Any, Any]]:
         lease, setup, config = self._lease, self._setup, self._lease.spec.config
         tools = [ToolCalls(lease, self._reporter, setup, self._offer)] if setup.has_tools else []
+        sight = [self._sight] if self._sight else []
         apps = config.capabilities
         if config.budget or config.on_usage:
             apps = [watching_compaction(capability, sender) for capability in apps]
@@ -150,7 +163,7 @@ class AgentLoop:
             instructions=self._history.instructions(self._offer.instructions, without),
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, *tools, *apps, *inner, sender],
+            capabilities=[*setup.instrumentation, *tools, *sight, *apps, *inner, sender],
             deps=lease.row,
             usage=RunUsage(requests=self._steps),
             usage_limits=UsageLimits(request_limit=config.max_steps),
@@ -176,9 +189,12 @@ class AgentLoop:
                         if await self._offer.renew():
                             recorder.enqueued(queue.take_only(idle))
                             return _GO_ON
+                        await self._look()
+                        self._time_passes()
                         results_due, stored = False, list(node.request.parts)
                         await self._ask(node, run, sender, queue)
                     elif Agent.is_call_tools_node(node):
+                        self._time_passes()
                         results_due = self._request is None or self._take(
                             node.model_response, run, sender, queue, stored
                         )

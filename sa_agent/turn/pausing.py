@@ -20,8 +20,11 @@ def pause(
     repository: Repository, tools: Tools, requests: DeferredToolRequests, state: TurnState
 ) -> Reply[Any] | None:
     """None if ``cancel()`` came first, since a result must not be taken after it has said yes."""
-    for call in state.open_calls().values():
-        if not state.deferred_for(call):
+    calls = state.open_calls().values()
+    late = filter(None, map(state.request_for, calls if state.turn.approval else ()))
+    asked_again = [request.approval for request in late if not request.decision]
+    for call in calls:
+        if not (asked_again or state.deferred_for(call)):
             _file(repository, tools, requests, state, call)
     deferred = list(filter(None, map(state.deferred_for, state.open_calls().values())))
     if deferred and repository.cancel_requested:
@@ -29,7 +32,7 @@ def pause(
         return None
     if state.turn.approval:  # the model knows that the call waits, and there is nothing to add
         state.document.turn = None
-        return reply_from([], deferred=[held.deferred for held in deferred])
+        return reply_from([], None, asked_again, [held.deferred for held in deferred])
     replacing.adopt(repository, state)
     state.document.turn = replace(state.turn, paused=True)
     return reply_from(state.entries, None, *state.waiting(state.turn.seq))

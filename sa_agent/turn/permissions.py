@@ -82,14 +82,19 @@ class Gate:
 
     def check(self, call: ToolCall, args: dict[str, Any], *, is_approved: bool) -> None:
         """Inside a call, on fresh data. Raises `Forbidden` or ``ApprovalRequired``."""
-        lease, confirm = self._lease, self._setup.tools.options_of(call.name).confirm
-        if not _allows(lease, self._setup, call.name):
-            raise Forbidden
-        if is_approved or not callable(confirm):
-            return
-        if self.is_twin(call) or lease.settled(confirm(lease.row, **args), "confirm"):
+        if self.needs_approval(call, args, is_approved=is_approved):
             self.hold(call.id)
             raise ApprovalRequired
+
+    def needs_approval(self, call: ToolCall, args: dict[str, Any], *, is_approved: bool) -> bool:
+        """`check`, for a call that may yet fail its preview."""
+        lease, tools = self._lease, self._setup.tools
+        if not _allows(lease, self._setup, call.name):
+            raise Forbidden
+        confirm = tools.options_of(call.name).confirm
+        if is_approved or call.name in tools.confirm or not callable(confirm):
+            return not is_approved and call.name in tools.confirm
+        return self.is_twin(call) or bool(lease.settled(confirm(lease.row, **args), "confirm"))
 
     async def consult(self, call: ToolCall, args: dict[str, Any], *, is_approved: bool) -> None:
         """`check`, in a transaction of its own."""

@@ -98,6 +98,8 @@ def adopt(repository: Repository, state: TurnState) -> None:
         return
     for first, last in replacing.spans:
         for entry in repository.select(document, Query(after=first - 1, before=last + 1)):
+            for held in document.deferred:  # which is withdrawn, so no result will tell of it
+                entry = entry.having_written(held.changes if held.seq == entry.seq else ())
             document.rewrite(replace(entry, superseded=True))
             document.has_superseded = True
     if state.summary is None:

@@ -7,8 +7,10 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
+from pydantic_ai import RunContext
 from pydantic_ai.exceptions import (
     ApprovalRequired,
     CallDeferred,
@@ -27,11 +29,15 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.tools import ToolDenied
 
+from ..change import Change as RowChange
 from ..core.lease import Lease, log
 from ..core.protocols import Change
 from ..core.time_limit import TimedOut, TimeLimit
 from ..errors import ConfigError, ToolError
+from ..rows.protocols import access_of
+from ..rows.writes import changes_of
 from ..state import model_messages, notices
+from ..state.audit import Preview
 from ..state.encoding import MAX_TEXT
 from ..state.entry import Entry, answer
 from ..state.message import ToolCall
@@ -41,10 +47,13 @@ from ..state.withholding import WITHHELD_SUCCESS
 from ..tools import ToolContext
 from . import toolset
 from .permissions import Forbidden, Gate
+from .previews import Previewer, require_access
 from .prompt import MAX_ATTACHED
 from .reporter import Reporter
 
 T = TypeVar("T")
+#: Of a method's step: the result that it saved, and what to raise if the call is to wait.
+_Outcome: TypeAlias = tuple[Entry | None, Exception | None]
 
 FAILED = "The tool failed with an internal error. Its database changes were undone."
 TIMED_OUT = (
@@ -70,6 +79,7 @@ class RunningTool:
     part: ToolCallPart
     #: As Pydantic AI has validated them.
     args: dict[str, Any]
+    run_context: RunContext[Any]
     #: What a method returned, and the entry that was committed with its writes.
     returned: Any = None
     saved: Entry | None = None
@@ -87,7 +97,8 @@ class RunningTool:
         actor, approval = copy.deepcopy((state.actor_for(call), approval))
         self.context = ToolContext(self.lease.row, key, actor, approval, state.result_id(call, key))
         self._is_method = call.name in self.tools.methods
-        self._defers = self.tools.options_of(call.name).deferred
+        self._options = self.tools.options_of(call.name)
+        self._defers = self._options.deferred
 
     async def save(self, change: Change[T]) -> T:
         return await save_and_report(self.lease, self.reporter, change)
@@ -198,10 +209,10 @@ class RunningTool:
         wait_for = lease.bridge.wait_for
         limit = None if timeout is None else TimeLimit(timeout)
 
-        def change(draft: TurnState) -> tuple[Entry | None, CallDeferred | None]:
-            if self._is_method:
-                self.gate.check(self.call, self.args, is_approved=self._is_approved)
-            deferral = CallDeferred() if self._defers else None
+        def run(is_preview: bool = False) -> Any:
+            """Gives what it returned, or the ``CallDeferred`` that it raised."""
+            real, self.context = self.context, replace(self.context, preview=is_preview)
+            enqueued = list(self.run_context.pending_messages or ())
             try:
                 value = method()
                 if inspect.isawaitable(value) and wait_for:
@@ -209,16 +220,14 @@ class RunningTool:
                     seconds = limit.left if limit and not lease.repository.joined else None
                     value = wait_for(_within(seconds, value))
             except CallDeferred as raised:  # its writes commit all the same
-                deferral = raised
+                value = raised
+            finally:
+                self.context = real
+                if is_preview and self.run_context.pending_messages:
+                    self.run_context.pending_messages[:] = enqueued
             if limit:
                 limit.check()
-            if deferral:
-                return draft.defer(self.call, self.context.id), deferral
-            self.returned = value
-            entry = self._entry(value)
-            entry = entry if entry.succeeded else entry.marked(ran=1)
-            self._first_text = entry.text
-            return draft.settle(self.call, entry), None
+            return CallDeferred() if self._defers and not isinstance(value, CallDeferred) else value
 
         try:
             if is_async and wait_for is None:
@@ -226,16 +235,53 @@ class RunningTool:
                     f"The tool {self.call.name} of {lease.label} is an async def, so it needs "
                     "aask() or atalk(), on an AsyncSession. Or make it a plain def."
                 )
-            outcome = await lease.run_tool(change, limit)
+            if self._options.preview:
+                require_access(lease, self.call.name)
+            outcome = await lease.run_tool(partial(self._step, run), limit)
         except Exception as error:
             self.fatal = error
             raise
         if isinstance(outcome, Exception):
             raise outcome
-        self.saved, deferral = outcome
-        if deferral:
-            raise deferral
+        self.saved, pause = outcome
+        if pause:
+            raise pause
         return self.returned
+
+    def _step(self, run: Callable[..., Any], draft: TurnState) -> _Outcome:
+        call, options = self.call, self._options
+        previewer = Previewer(self.lease, draft, call, options, self.context, run)
+        if options.preview:
+            if self.gate.needs_approval(call, self.args, is_approved=self._is_approved):
+                return self._show(*previewer.rehearse(), draft)
+        elif self._is_method:
+            self.gate.check(call, self.args, is_approved=self._is_approved)
+        is_audited, request = self.lease.spec.config.audit, draft.request_for(call)
+        if request and request.preview:
+            if (done := previewer.keep_promise(request)) is None:
+                return None, ApprovalRequired()
+        elif is_audited and (access := access_of(self.lease.repository)):
+            done = access.record(run)
+        else:
+            return self._settle(run(), [], draft)
+        return self._settle(done.value, changes_of(done.writes) if is_audited else [], draft)
+
+    def _show(self, value: Any, preview: Preview, draft: TurnState) -> _Outcome:
+        """A result that cannot be stored, or is a refusal, is no matter for a person."""
+        if not isinstance(value, CallDeferred) and not (entry := self._entry(value)).succeeded:
+            self.returned = value
+            return draft.settle(self.call, entry), None
+        draft.previews = {**draft.previews, self.call.id: preview}
+        return None, ApprovalRequired()
+
+    def _settle(self, value: Any, wrote: list[RowChange], draft: TurnState) -> _Outcome:
+        if isinstance(value, CallDeferred):
+            return draft.defer(self.call, self.context.id, wrote), value
+        self.returned = value
+        entry = self._entry(value).having_written(wrote)
+        entry = entry if entry.succeeded else entry.marked(ran=1)
+        self._first_text = entry.text
+        return draft.settle(self.call, entry), None
 
     def _entry(self, result: Any) -> Entry:
         rich = result if isinstance(result, ToolReturn) else ToolReturn(result)

@@ -117,9 +117,11 @@ class ToolCalls(AbstractCapability[Any]):
         if self._is_finished(ours):
             return await self._answer(answer(ours, notices.FINISHED, "skipped"))
         request = state.request_for(ours)
-        running = RunningTool(lease, self.reporter, self._gate, tools, ours, call, args)
+        running = RunningTool(lease, self.reporter, self._gate, tools, ours, call, args, ctx)
         with Acting(lease.row, state.actor_for(ours)):
-            gated = request or call.tool_name in tools.confirm or self._gate.is_twin(ours)
+            always_waits = request is None and call.tool_name in tools.confirm
+            only_previews = always_waits and tools.options_of(call.tool_name).preview
+            gated = request or (always_waits and not only_previews) or self._gate.is_twin(ours)
             if gated and (not ctx.tool_call_approved or self._waits(call)):
                 if request is None:
                     await running.screen()
@@ -133,7 +135,8 @@ class ToolCalls(AbstractCapability[Any]):
                 approved_calls.check_argument_names(call, args, tool_def)
             async with self._slots:
                 lease.check_cancelled()
-                await running.save(lambda draft: draft.start(ours))
+                # Also for a preview, since this is the save that charges for the response.
+                await running.save(lambda draft: None if only_previews else draft.start(ours))
                 lease.check_cancelled()  # that save may be the first to hear of it
                 try:
                     return await running.run(lambda: handler(args))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import inspect
 import typing
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from ..config import check_takes
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..memory.tools import memory_tools
+from ..rows.tools import read_tool
 from ..state.approval import UniqueBy
 from ..tools import ToolContext, ToolOptions, options_of
 
@@ -75,7 +77,9 @@ def tools_for(spec: Spec, row: Any, functions: Sequence[Any]) -> Tools:
             (_tool(spec, getattr(spec.cls, name), options, method=name), options)
             for name, options in spec.methods.items()
         ]
-    functions = [*functions, *memory_tools(spec)]
+    if "reads" not in built:
+        built["reads"] = [read_tool(source) for source in (spec.sources or list)()]
+    functions = [*functions, *built["reads"], *memory_tools(spec)]
     pairs = [*built["methods"], *(_plain(spec, row, function) for function in functions)]
     names = [tool.name for tool, _ in pairs]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -106,6 +110,12 @@ def _check_rules(spec: Spec, tool: Tool[Any], options: ToolOptions) -> None:
         names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         check_takes(f"The confirm {of}", options.confirm, "row", **dict.fromkeys(names))
     is_confirmed = options.confirm or tool.name in spec.config.confirm
+    is_rows_method = spec.has_table and getattr(tool.function, _IS_METHOD, False)
+    if options.preview and not (is_confirmed and is_rows_method):
+        raise ConfigError(
+            f"The preview {of} needs a method of a row, with confirm= as well: it shows a person "
+            "what the call would write to the database."
+        )
     if options.deferred and options.expires and not is_confirmed:
         raise ConfigError(
             f"The expires {of} is for its approval, and it needs none. To end the wait for a "
@@ -155,6 +165,8 @@ def _adapt(function: Any, method: str | None, timeout: float | None) -> Callable
     def call(*args: Any, **kwargs: Any) -> Any:
         context = current.get().context
         target = getattr(context.row, method) if method else function
+        if context.preview:  # the real run must get them as they are
+            kwargs = copy.deepcopy(kwargs)
         return target(*args, **kwargs, **dict.fromkeys(contexts, context))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:

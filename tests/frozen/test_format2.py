@@ -13,6 +13,7 @@ from sa_agent.testing import call, use_model
 from tests.support.apps import StrictModel
 
 from .models2 import InColumn, InTable
+from .models2_previews import Ticket
 
 HERE = Path(__file__).parent
 WRITTEN = datetime(2026, 12, 29, tzinfo=UTC)
@@ -63,3 +64,18 @@ def test_a_saved_file():
     agent = Agent()
     agent.restore(HERE / "format2.json")
     check_whole(agent)
+
+
+def test_an_audit_and_a_preview_that_still_holds(tmp_path):
+    engine = create_engine(f"sqlite:///{shutil.copy(HERE / 'format2_previews.sqlite', tmp_path)}")
+    with Session(engine) as session, use_model(Ticket, StrictModel(default="ok")):
+        ticket = session.get(Ticket, 1)
+        [approval] = ticket.agent.pending()
+        assert (approval.args, str(approval.changes[-1])) == (
+            {"cents": 60},
+            "insert refunds [new 1]: cents 60",
+        )
+        assert ticket.agent.approve(approval.id).pending == []
+        written = [c.new for c in ticket.agent.changes() if c.column in ("pin", "cents")]
+        assert written == ["[masked]", 5, "[masked]", 60]
+    engine.dispose()

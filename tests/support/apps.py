@@ -197,7 +197,8 @@ class App:
     def stored(self):
         """Everything in the agent's columns and table."""
         cast = "CHAR" if self.dialect == "mysql" else "TEXT"
-        rows = self.sql(f"SELECT CAST(data AS {cast}), data_revision, data_lease FROM tickets")
+        columns = f"CAST(data AS {cast}), data_revision, data_lease"
+        rows = self.sql(f"SELECT {columns} FROM tickets ORDER BY id")
         if self.history == "table":
             rows += self.sql("SELECT * FROM tickets_agent_messages ORDER BY parent_id, seq")
         return [tuple(row) for row in rows]

@@ -20,6 +20,8 @@ def build(database, broker, queue, folder):
     def answer(request):
         with open(Path(folder, "requests"), "a") as log:
             print(request.prompt, file=log)
+        if request.prompt == "Follow up" and not request.results:
+            return call("follow_up")
         if request.prompt != "Pay" or request.results:
             return f"Done: {request.prompt}"
         return [call("pay", cents=1), call("pay_slowly", cents=2)]
@@ -34,13 +36,20 @@ def build(database, broker, queue, folder):
             time.sleep(600)
         return result
 
+    @tool(confirm=True, preview=True)
+    def follow_up(self) -> None:
+        jobs.enqueue(self, "Any news?")
+
     base = type("Base", (DeclarativeBase,), {})
     options = {"model": StrictModel(default=answer), "lease": 1}
-    ticket, refund = declare(base, "table", {"pay_slowly": pay_slowly}, **options)
+    ticket, refund = declare(
+        base, "table", {"pay_slowly": pay_slowly, "follow_up": follow_up}, **options
+    )
     sessions = sessionmaker(create_engine(database, poolclass=NullPool))
     app = Celery(broker=broker, backend=broker, set_as_current=False)
     app.conf.update(task_default_queue=queue, worker_lost_wait=0.5)
-    return app, AgentJobs(app, sessions, models=[ticket]), sessions, ticket, refund
+    jobs = AgentJobs(app, sessions, models=[ticket])
+    return app, jobs, sessions, ticket, refund
 
 
 if "CELERY_TEST_APP" in os.environ:

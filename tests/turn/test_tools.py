@@ -277,3 +277,15 @@ def test_mistakes_in_tools_are_named_before_the_model_is_called(one_app):
     with pytest.raises(ConfigError, match="confirm names 'refnud'"):
         ticket.ask("Go")
     assert one_app.texts() == []
+
+
+def test_a_tool_that_fails_leaves_no_row_in_a_collection_that_it_read(app):
+    @tool
+    def slip(self) -> None:
+        object_session(self).add(app.Refund(ticket_id=1, cents=5))
+        assert len(self.refunds) == 1
+        raise RuntimeError
+
+    ticket = app.ticket(call("slip"), members={"slip": slip})
+    ticket.ask("Go")
+    assert ticket.refunds == []

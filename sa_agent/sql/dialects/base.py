@@ -20,7 +20,7 @@ from sqlalchemy import (
     func,
     or_,
 )
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
 from ...errors import AgentError
 from ..names import name_on
@@ -133,6 +133,10 @@ class DialectSupport:
     def is_contention(self, error: Any) -> bool:
         """Whether a driver's error only says that another transaction was in the way."""
         raise NotImplementedError
+
+    def is_about_a_value(self, error: DBAPIError) -> bool:
+        """Whether the database or its driver would not take one of a query's parameters."""
+        return isinstance(error, DataError)
 
     def waiting_at_most(
         self, connection: Connection, seconds: float

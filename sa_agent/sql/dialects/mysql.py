@@ -95,6 +95,11 @@ class MySQL(DialectSupport):
     def is_contention(self, error: Any) -> bool:
         return bool(error.args) and error.args[0] in (1020, 1205, 1213)
 
+    def is_about_a_value(self, error: Any) -> bool:
+        # A text with characters that the column's character set lacks.
+        is_foreign = error.orig.args[:1] in [(1267,), (1270,), (1271,), (3854,), (3988,)]
+        return is_foreign or super().is_about_a_value(error)
+
     def waiting_at_most(
         self, connection: Connection, seconds: float
     ) -> AbstractContextManager[None]:

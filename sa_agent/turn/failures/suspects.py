@@ -9,7 +9,7 @@ from itertools import takewhile
 from ...state import withholding
 from ...state.entry import Entry
 from .. import summaries
-from ..history import CHAIN, FACTS, RECALLED, SUMMARY, History, Part
+from ..history import CHAIN, FACTS, RECALLED, SEEN, SUMMARY, History, Part
 
 
 class _Doubt(IntEnum):
@@ -81,7 +81,7 @@ class Suspects:
         return [*rest, *(part for part in self.files() if part.seq in prompts)]
 
     def of_earlier_turns(self) -> list[Part]:
-        return [*self._parts(self._earlier), *self._sent(SUMMARY, FACTS, CHAIN, RECALLED)]
+        return [*self._parts(self._earlier), *self._sent(SUMMARY, FACTS, SEEN, CHAIN, RECALLED)]
 
     def oversized(self) -> list[Part]:
         """What ended an earlier request that was too large."""

@@ -55,13 +55,18 @@ def desk(sync_app, told_id):
     def wire(self, cents: int) -> str:
         return self.pay(cents)
 
-    members = {method.__name__: method for method in (check, refund, order, wire)}
+    @tool(confirm=True, preview=True)
+    def repay(self, cents: int) -> str:
+        return self.pay(cents)
+
+    members = {method.__name__: method for method in (check, refund, order, wire, repay)}
     members["charged"] = mapped_column(Integer, default=0)
+    options = {"budget": lambda ticket: 1, "on_usage": charge, "audit": True}
     sync_app.model.default, sync_app.model.cost = respond, 1
-    return prepared(sync_app, members=members, budget=lambda ticket: 1, on_usage=charge)
+    return prepared(sync_app, members=members, **options)
 
 
-def at_every_point(app, set_up, act, check, least):
+def at_every_point(app, set_up, act, check, least, is_audited=True):
     """``act`` gets what ``set_up`` gave, and dies. So does ``check``, which is to recover."""
 
     def recover():
@@ -69,6 +74,8 @@ def at_every_point(app, set_up, act, check, least):
         check(given)
         ticket = app.load()
         assert ticket.charged == ticket.agent.usage().cost
+        if is_audited:
+            assert [c.new for c in ticket.agent.changes() if c.column == "cents"] == app.paid()
         assert (ticket.agent.resume(), ticket.ask("Still there?")) == (None, "Done")
         ticket.agent.erase()
         app.sql("DELETE FROM refunds")
@@ -109,6 +116,49 @@ def test_an_edited_approval(desk, then):
     at_every_point(
         desk, lambda: desk.load().talk("refund 30", actor=7).pending[0].id, approve, check, 12
     )
+
+
+@THEN
+def test_a_preview(desk, then):
+    def ask(ticket, _=None):
+        ticket.talk("repay 5", key="k")
+
+    def check(_):
+        recover(desk, then, ask)
+        assert (desk.paid(), desk.load().balance) == ([], 100)
+        pending = desk.load().agent.pending()
+        assert len(pending) == 1 if then == "retry" else len(pending) <= 1
+        for approval in pending:
+            assert "tickets 1: balance 100 → 95" in map(str, approval.changes)
+            desk.load().agent.deny(approval.id)
+
+    at_every_point(desk, lambda: None, ask, check, 6)
+
+
+@pytest.mark.parametrize("then", ["resume", "move on"])
+@pytest.mark.parametrize("late", [False, True])
+def test_an_approval_whose_preview_no_longer_holds(desk, then, late):
+    def set_up():
+        [approval] = desk.load().talk("repay 5").pending
+        if late:
+            desk.load().ask("Well?")
+        desk.sql("UPDATE tickets SET balance = balance + 1")
+        return approval.id
+
+    def approve(ticket, id):
+        [new] = ticket.agent.approve(id).pending
+        ticket.agent.approve(new.id)
+
+    def check(id):
+        recover(desk, then, None)
+        for _ in range(2):
+            desk.load().agent.resume()
+            for approval in desk.load().agent.pending():
+                assert desk.paid() == []
+                desk.load().agent.approve(approval.id)
+        assert (desk.paid(), desk.load().agent.outcome(id)) == ([5], None)
+
+    at_every_point(desk, set_up, approve, check, 16)
 
 
 @pytest.mark.parametrize("approved", ["", "at once", "late"])
@@ -250,7 +300,9 @@ def test_a_hand_off(sync_app, then):
     members = {"hand_off": hand_off, "refund": refund, "charged": mapped_column(Integer, default=0)}
     sync_app.model.default, sync_app.model.cost = respond, 1
     app = prepared(sync_app, members=members, instructions=lambda row: row.status, on_usage=charge)
-    at_every_point(app, lambda: app.sql("UPDATE tickets SET status = 'open'"), ask, check, 12)
+    at_every_point(
+        app, lambda: app.sql("UPDATE tickets SET status = 'open'"), ask, check, 12, False
+    )
 
 
 def test_a_person_takes_over_from_a_turn_that_waits(desk):

@@ -1,0 +1,1 @@
+"""What an agent knows of its row: ``sees``, ``reads``, ``audit`` and ``preview``."""

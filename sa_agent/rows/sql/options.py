@@ -1,0 +1,30 @@
+"""A class's ``sees``, ``reads``, ``mask`` and ``generated``, checked against its mappers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from sqlalchemy.orm import Mapper
+
+from ...core.spec import Spec
+from .named import NamedColumns
+from .reads import readers_of
+from .sees import Seen
+
+
+class RowOptions:
+    """``private`` gives a mapper's attributes that hold a conversation."""
+
+    def __init__(
+        self, mapper: Mapper[Any], spec: Spec, private: Callable[[Mapper[Any]], Collection[str]]
+    ) -> None:
+        self._mapper, self._name = mapper, spec.name
+        self.seen = Seen(mapper, spec.config.sees, private)
+        self.readers = readers_of(mapper, spec.config.reads or {}, private)
+        self.masked = NamedColumns(mapper, spec.config.mask, f"The mask of {spec.name}")
+        for options in spec.methods.values():
+            self.generated(options.generated)
+
+    def generated(self, columns: Sequence[Any]) -> NamedColumns:
+        return NamedColumns(self._mapper, columns, f"The generated of a tool of {self._name}")
