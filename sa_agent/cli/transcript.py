@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..approval import Approval, Deferred
+from ..change import Change, describe
 from ..formats.controls import spell_out
 from ..state.entry import EVERY_MODEL
 from ..state.message import Message, ToolCall
@@ -25,6 +26,7 @@ def show(messages: Iterable[Message]) -> None:
             terminal.say(f"  attached {cell(attachment.name or attachment.media_type)}")
         for call in message.tool_calls:
             terminal.say(calling(call))
+        say_changes("wrote", message.changes)
         terminal.say()
 
 
@@ -48,6 +50,12 @@ def say_waiting(*calls: Approval | Deferred) -> None:
         what = f"{'approval' if isinstance(call, Approval) else 'result'} {cell(call.id)}"
         asker = "" if call.actor is None else f", asked by {cell(call.actor)}"
         terminal.say(f"Waiting for {what}: {cell(call.name)} {cell(call.args)}{asker}")
+        say_changes("would write", call.changes if isinstance(call, Approval) else [])
+
+
+def say_changes(verb: str, changes: Iterable[Change]) -> None:
+    for line in describe(changes):
+        terminal.say(f"  {verb} {cell(line)}")
 
 
 def _decision(message: Message) -> str | None:

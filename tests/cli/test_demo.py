@@ -36,6 +36,7 @@ def test_a_real_model_remembers(llama_url):
     output = run(sys.executable, "-m", "sa_agent.cli", "demo", *options).stdout
     assert "scripted" not in output
     assert "Robert" in second_answer(output)
+    assert "From here on a stand-in" in output.partition("\n6. ")[2]
 
 
 @pytest.mark.parametrize(
@@ -86,5 +87,8 @@ def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
     result = run(venv / "bin" / "sa-agent", "demo", cwd=empty, env=variables)
     assert "scripted model" in result.stdout
     assert second_answer(result.stdout) == "Your name is Robert."
+    for line in ("You are Ana.", "You have spent $36.50, on 2 orders.", "Refunded 500 cents."):
+        assert f"   {line}\n" in result.stdout
+    assert re.findall(r"orders 7: refunded (.*)", result.stdout) == ["0 → 500", *["100 → 600"] * 2]
     assert len(set(re.findall(r"process (\d+)", result.stdout))) == 2
     assert (result.stderr, list(empty.iterdir())) == ("", [])

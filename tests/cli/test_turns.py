@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from . import desk as desks
+
 
 @pytest.mark.core
 def test_an_approval_pays_once_and_a_denial_never(desk):
@@ -168,3 +170,21 @@ def test_the_sweeper_passes_over_a_row_that_has_no_budget(make_desk):
     Path("poor").touch()
     assert "used up its budget" in desk.fails("resume")
     assert desk.texts(2)[-1] == "Heard Again"
+
+
+def test_changes_are_shown_before_and_after(make_desk, monkeypatch):
+    monkeypatch.setattr(desks, "MODELS", desks.MODELS.replace("confirm=", "preview=True, confirm="))
+    desk = make_desk("audit=True")
+    desk.say(1, "refund 500")
+    [old] = desk.json("pending")
+    change = {"action": "update", "table": "tickets", "key": 1, "column": "refunded"}
+    assert old["changes"] == [{**change, "old": 0, "new": 500}]
+    assert desk("pending").endswith("tickets 1: refunded 0 → 500\n")
+    desk.sql("UPDATE tickets SET refunded = 7")
+    status, out, err = desk.run(f"approve 1 {old['id']}")
+    assert (status, out.splitlines()[0], "new approval" in err) == (1, "Not run for Ticket 1", True)
+    desk.sql("UPDATE tickets SET refunded = 8")
+    shown = [line for line in desk("chat 1", "y\ny\n").splitlines() if "would write" in line]
+    assert shown == [f"  would write tickets 1: refunded {n} → {n + 500}" for n in (7, 8)]
+    assert "    paid 500\n  wrote tickets 1: refunded 8 → 508\n" in desk("show 1")
+    assert desk.json("show 1")["messages"][-2]["changes"] == [{**change, "old": 8, "new": 508}]

@@ -1,6 +1,7 @@
 """Run a pending tool call, and continue its turn.
 
-The call runs once, however often it is approved. The status is 1 if its tool did not succeed.
+The call runs once, however often it is approved. The status is 1 if its tool did not succeed,
+or if it would now write something other than its preview showed.
 """
 
 from __future__ import annotations
@@ -27,7 +28,11 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
             arguments.id, by=by, args=arguments.args, **options.turn(arguments)
         )
         outcome = row.agent.outcome(arguments.id)
-    turns.report(row, reply, "Approved for", as_json=arguments.json)
+        has_run = outcome or any(call.id == arguments.id for call in row.agent.deferred())
+    turns.report(row, reply, "Approved for" if has_run else "Not run for", as_json=arguments.json)
+    if not has_run:
+        terminal.warn("It would now write something else, so it waits for a new approval.")
+        return Status.FAILED
     if outcome and outcome.metadata["approval"].get("outcome", "success") != "success":
         terminal.warn(f"The approval is spent, but its tool did not succeed: {outcome.text[:300]}")
         return Status.FAILED

@@ -83,6 +83,7 @@ class _Chat:
                     terminal.say(transcript.calling(event.call))
                 elif event.type == "tool_result":
                     terminal.say(f"  result {cell(event.message.text)}")
+                    transcript.say_changes("wrote", event.message.changes)
         assert event.type == "done"
         return event.reply
 

@@ -1,7 +1,7 @@
 """Watch a row remember across processes, with no server and no key.
 
 Creates a SQLite database by a generated migration in a temporary folder, talks to a row, and
-asks it again from a second process.
+asks it again from a second process. Then shows an agent that reads its row, and a previewed refund.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from .. import demo_app
+    from .. import demo_app, demo_shop
 
     model, base_url = arguments.model, arguments.base_url
     if base_url and not model:
@@ -56,6 +56,13 @@ def run(arguments: argparse.Namespace) -> None:
             raise AgentError(f"The second process failed. {result.stderr.strip()[-500:]}")
         _heading("5. What the row holds: ticket.agent.messages()")
         demo_app.show_messages(url)
+    with contextlib.closing(demo_shop.Shop()) as shop:
+        _heading("6. An agent that knows its row")
+        shop.introduce()
+        _heading("7. It sees the name, and reads Ana's orders alone")
+        shop.read()
+        _heading("8. An approval shows what it will write, and writes nothing else")
+        shop.refund()
     print("\nThe temporary folder is gone. For your own model, start with `sa-agent init`.")
 
 

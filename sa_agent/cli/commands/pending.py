@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ...api.handles import Handle
+from ...change import describe
 from .. import tables, waiting
 from ..database import on_rows
 from ..rows import Rows
@@ -14,8 +15,11 @@ add_arguments = waiting.add_arguments
 
 @on_rows("Cannot list the approvals")
 def run(rows: Rows, arguments: argparse.Namespace) -> None:
-    having, optional = rows.queries.awaiting_approval, ("actor", "expires_at")
+    having, optional = rows.queries.awaiting_approval, ("actor", "expires_at", "changes")
     found = waiting.calls(rows, arguments, having, Handle.pending, *optional)
     if not arguments.json:
+        found = [
+            {**call, "changes": "; ".join(describe(call["changes"])) or None} for call in found
+        ]
         found = tables.without_blank(found, *optional)
     tables.show(found, as_json=arguments.json, empty="Nothing waits for approval.")
