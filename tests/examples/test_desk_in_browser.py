@@ -106,7 +106,7 @@ def test_a_turn_goes_on_through_a_reload(page, model):
     expect(page.locator("#thread li")).to_have_text(
         [
             "Please refund order 1001",
-            "Called list_orders",
+            "Called read_orders",
             "I am sorry about that. I will ask a colleague to approve it.",
             "Called refund",
             "A refund of $24.00 is waiting for approval",
@@ -171,6 +171,7 @@ def test_a_refund_waits_in_the_inbox_and_a_double_click_pays_once(page):
     expect(page.locator("#orders")).not_to_contain_text("refunded")
     page.get_by_role("link", name="waiting for approval").click()
     expect(page.locator(".refund h2")).to_have_text(["Refund $5.00 to Ada Example"])
+    expect(page.locator(".changes li")).to_have_text(["orders 1001: refunded_cents 0 → 500"])
     button(page, "Approve").dblclick()
     expect(last_reply(page)).to_contain_text("Refunded $5.00 for order 1001.")
     expect(page.locator(".approved")).to_have_text(["Refund approved", "$5.00 refunded"])

@@ -64,14 +64,26 @@ def test_a_message_or_an_approval_sent_twice_at_once_happens_once(client):
 
 
 def test_an_approved_refund_pays_only_for_the_customers_own_order_and_at_most_its_price(client):
-    for prompt, warning, outcome in [
-        ("Refund $5 of order 1003", "not the customer's order", "has no order 1003"),
-        ("Refund $24.01 of order 1001", "more than is left", "has $24.00 left"),
+    for prompt, outcome in [
+        ("Refund $5 of order 1003", "has no order 1003"),
+        ("Refund $24.01 of order 1001", "has $24.00 left"),
     ]:
-        say(client, prompt)
-        assert warning in client.get("/inbox").text
-        assert outcome in client.post(*approvals(client), follow_redirects=True).text
+        assert (outcome in say(client, prompt), approvals(client)) == (True, [])
     assert refunded(client, 1) == refunded(client, 2) == []
+
+
+def test_a_refund_that_another_has_overtaken_is_shown_again_or_refused(client):
+    for amount in (5, 6, 20):
+        say(client, f"Refund ${amount} of order 1001")
+    first, second, third = approvals(client)
+    client.post(first)
+    inbox = client.post(second, follow_redirects=True).text
+    for shown in ("Nothing was paid", "refunded_cents 500 → 1100", "more than is left"):
+        assert inbox.count(shown) == 1
+    assert "has $19.00 left" in client.post(third, follow_redirects=True).text
+    assert refunded(client) == ["$5.00"]
+    client.post(*approvals(client))
+    assert refunded(client) == ["$11.00"]
 
 
 def test_other_sites_can_change_nothing(client, desk):

@@ -4,6 +4,7 @@ import os
 
 from pydantic_ai import ToolFailed
 from sqlalchemy import ForeignKey
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from sa_agent import AgentConfig, AgentMixin, tool
@@ -41,7 +42,7 @@ class Order(Base):
     paid_cents: Mapped[int]
     refunded_cents: Mapped[int] = mapped_column(default=0)
 
-    @property
+    @hybrid_property
     def refundable_cents(self) -> int:
         return self.paid_cents - self.refunded_cents
 
@@ -50,11 +51,14 @@ class Ticket(AgentMixin, Base):
     __tablename__ = "tickets"
     __agent__ = AgentConfig(
         model=lambda ticket: os.environ.get(MODEL_VARIABLE) or STAND_IN,
-        instructions=lambda ticket: (
-            f"You work at a shop's support desk, and are talking to {ticket.customer.name}. "
+        instructions=(
+            "You work at a shop's support desk, and are talking to the ticket's customer. "
             "Be brief, and write plain text. Look an order up before you refund it. "
             "Remember what will matter in this customer's later tickets."
         ),
+        sees=["subject", "customer.name"],
+        reads={"customer.orders": ["id", "item", "paid_cents", "refundable_cents"]},
+        audit=True,
         commit="strict",
         history="table",
         window=40,
@@ -66,15 +70,7 @@ class Ticket(AgentMixin, Base):
     subject: Mapped[str]
     customer: Mapped[Customer] = relationship(back_populates="tickets", lazy="selectin")
 
-    @tool
-    def list_orders(self) -> list[dict[str, int | str]]:
-        """This customer's orders, and how much of each can still be refunded."""
-        return [
-            {"id": order.id, "item": order.item, "refundable_cents": order.refundable_cents}
-            for order in self.customer.orders
-        ]
-
-    @tool(confirm=True)
+    @tool(confirm=True, preview=True)
     def refund(self, order_id: int, cents: int, reason: str) -> str:
         """Refund all or part of one of this customer's orders."""
         order, session = self.customer.order(order_id), Session.object_session(self)

@@ -85,19 +85,23 @@ async def resume(ticket: ThisTicket) -> None:
 
 
 @router.get("/inbox")
-async def inbox(request: Request, session: Session) -> Response:
+async def inbox(request: Request, session: Session, changed: str = "") -> Response:
     waiting = select(Ticket).where(Ticket.agent.awaiting_approval).order_by(Ticket.id)
     refunds = [
         (ticket, approval)
         for ticket in await session.scalars(waiting)
         for approval in await ticket.agent.aio.pending()
     ]
-    return page(request, "inbox.html", refunds=refunds)
+    return page(request, "inbox.html", refunds=refunds, changed=changed)
 
 
 @router.post("/tickets/{ticket_id}/approvals/{approval_id}/approve")
 async def approve(ticket: ThisTicket, approval_id: str) -> Response:
-    await ticket.agent.aio.approve(approval_id)
+    reply = await ticket.agent.aio.approve(approval_id)
+    if reply.pending and not await ticket.agent.aio.outcome(approval_id):
+        # It would have written something other than the inbox showed, so it waits again.
+        newest = max(reply.pending, key=lambda approval: approval.requested_at)
+        return RedirectResponse(f"/inbox?changed={newest.id}", 303)
     return show(ticket)
 
 

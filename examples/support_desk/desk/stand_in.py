@@ -32,14 +32,14 @@ def answer(request: Request) -> tuple[str, ToolCallPart | None]:
     # A prompt that comes while a refund waits is sent together with that call's "not run yet".
     is_new = request.texts[-1] == prompt
     match [] if is_new else request.results:
-        case [list() as orders]:
+        case [{"rows": orders}]:
             return ask_for_refund(prompt, orders)
         case ["Remembered."]:
             return "Thank you. I will know that in your other tickets too.", None
         case [outcome]:
             return str(outcome), None
     if "refund" in prompt.lower():
-        return "", call("list_orders")
+        return "", call("read_orders")
     if "about me" in prompt.lower():
         return recite_facts(request.instructions or ""), None
     if fact := re.search(r"\bmy ([\w ]{1,40}?) is (.+?)\.?$", prompt, re.IGNORECASE):
