@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, select, tuple_
+from sqlalchemy import BinaryExpression, Column, ColumnElement, Select, and_, select, tuple_
 from sqlalchemy.orm import Mapper, RelationshipProperty, aliased
+from sqlalchemy.sql import operators
 
 from ...config import did_you_mean
 from ...errors import ConfigError
@@ -52,8 +53,9 @@ class Path:
         """Of each row at its end, once, however many ways lead to that."""
         if not self.steps:
             return select(*columns).where(_is(self.key, identity))
-        if self.steps[-1].secondary is None and not self._before.is_to_many:
-            return self._joined(identity, columns)
+        last = self.steps[-1]
+        if last.secondary is None and (_has_one_parent(last) or not self._before.is_to_many):
+            return self._joined(identity, columns)  # which has none twice, and is much faster
         return select(*columns).where(_among(self.key, self._joined(identity, self.key)))
 
     @property
@@ -70,6 +72,13 @@ class Path:
         else:
             anchor = _is(key, identity)
         return select(*columns).select_from(parent).join(getattr(parent, step.key)).where(anchor)
+
+
+def _has_one_parent(step: RelationshipProperty[Any]) -> bool:
+    join = step.primaryjoin
+    is_equality = isinstance(join, BinaryExpression) and join.operator is operators.eq
+    is_plain = is_equality and all(isinstance(side, Column) for side in join.get_children())
+    return is_plain and set(step.local_columns) == set(step.parent.primary_key)
 
 
 def _key_of(entity: Any, mapper: Mapper[Any]) -> list[Any]:
