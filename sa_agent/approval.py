@@ -26,6 +26,8 @@ class Approval:
     by: str | None = None
     #: What it would write, if its tool has ``preview=True``.
     changes: list[Change] = field(default_factory=list)
+    #: Whether it has really run, and been rolled back. Its effects outside the database may stand.
+    tried: bool = False
 
 
 @dataclass(frozen=True, slots=True)

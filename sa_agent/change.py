@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 Action: TypeAlias = Literal["insert", "update", "delete", "statement"]
+
+_PLAIN_KEY = re.compile(r"[\w.@/+-]+|\[[\w ]+\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +61,7 @@ def _without_row(change: Change) -> str:
 
 
 def _name(key: Any) -> str:
-    is_plain = isinstance(key, str) and key.isprintable() and ":" not in key
-    return key if is_plain else _quoted(key)
+    return key if isinstance(key, str) and _PLAIN_KEY.fullmatch(key) else _quoted(key)
 
 
 def _quoted(value: Any) -> str:

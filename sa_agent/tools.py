@@ -95,8 +95,10 @@ def tool(
         check_seconds("A tool's timeout", timeout, least=0.001)
     if not (when is None or callable(when)):
         raise ConfigError(f"A tool's when must be a function of the row, not {when!r}.")
-    if not isinstance(generated, list | tuple) or (generated and not preview):
-        raise ConfigError("A tool's generated is a list of columns, and needs preview=True.")
+    if not isinstance(generated, list | tuple):
+        raise ConfigError(f"A tool's generated must be a list of columns, not {generated!r}.")
+    if generated and not preview:
+        raise ConfigError("A tool's generated needs preview=True.")
     waiting = _lifetime(expires), _names(unique_by), deferred
     options = ToolOptions(name, description, confirm, timeout, when, *waiting, preview, generated)
 

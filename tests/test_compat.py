@@ -80,7 +80,14 @@ def test_what_an_insert_has_in_itself():
     one, many = plain.values({"a": 1, rows.c.b: rows.c.a}), plain.values([{"a": 1}, {"a": 2}])
     selected = plain.from_select(["a"], select(rows.c.a))
     assert (sql.keys_of_values(plain), sql.keys_of_values(one)) == ([], ["a", "b"])
-    assert list(map(sql.inserts_many, [plain, one, many, selected])) == [False, False, True, True]
+    others = [many, selected, plain.prefix_with("IGNORE"), postgresql.insert(rows)]
+    assert list(filter(sql.is_plain_insert, [plain, one, *others])) == [plain, one]
+    assert sql.keys_of_values(rows.update().ordered_values(("b", 1), ("a", 2))) == ["b", "a"]
+
+
+def test_whether_a_type_has_variants():
+    varied = String().with_variant(Text(), "mysql")
+    assert (sql.has_variants(String()), sql.has_variants(varied)) == (False, True)
 
 
 @pytest.mark.parametrize("outer", [False, True])

@@ -92,5 +92,5 @@ def _recorded_calls(outcome: Entry) -> list[ToolCall]:
     record = outcome.metadata.get("approval") or outcome.metadata.get("deferred")
     if outcome.role == "user" or not (outcome.key and record):
         return []
-    versions = (record[name] for name in ("asked_args", "args") if name in record)
+    versions = (record[name] for name in ("asked_args", "shown_args", "args") if name in record)
     return [ToolCall("", record["name"], args) for args in versions]

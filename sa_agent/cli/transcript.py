@@ -9,6 +9,7 @@ from ..change import Change, describe
 from ..formats.controls import spell_out
 from ..state.entry import EVERY_MODEL
 from ..state.message import Message, ToolCall
+from ..state.notices import UNDONE
 from . import terminal
 from .tables import cell
 
@@ -50,7 +51,10 @@ def say_waiting(*calls: Approval | Deferred) -> None:
         what = f"{'approval' if isinstance(call, Approval) else 'result'} {cell(call.id)}"
         asker = "" if call.actor is None else f", asked by {cell(call.actor)}"
         terminal.say(f"Waiting for {what}: {cell(call.name)} {cell(call.args)}{asker}")
-        say_changes("would write", call.changes if isinstance(call, Approval) else [])
+        if isinstance(call, Approval):
+            say_changes("would write", call.changes)
+            if call.tried:
+                terminal.say(f"  {UNDONE}")
 
 
 def say_changes(verb: str, changes: Iterable[Change]) -> None:

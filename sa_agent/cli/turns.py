@@ -12,6 +12,11 @@ from . import terminal, transcript
 from .errors import TurnFailed, explained
 from .rows import Row
 
+ASKS_AGAIN = (
+    "It would write something other than was shown, so it waits for a new approval. If that keeps "
+    "happening, its tool must name in generated= what differs on every run."
+)
+
 
 def running(row: Row) -> AbstractContextManager[None]:
     what = f"The turn of {row.label} failed, and if it had begun, `sa-agent resume` continues it"

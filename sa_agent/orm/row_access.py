@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,12 +14,14 @@ from ..rows.protocols import Run
 from ..rows.sources import Reading, Source
 from ..rows.sql.net import Rules
 from ..rows.sql.recorder import Recorder
-from . import callers_work, tool_step
+from . import callers_work, plain_state, tool_step
 from .binding import Binding
 from .schema import private_columns
 from .transactions import Transactions
 
 T = TypeVar("T")
+
+_MOST_FLUSHES = 100
 
 
 class _Undo(Exception):
@@ -59,11 +59,16 @@ class SessionAccess:
 
     def record(self, method: Callable[[], T], generated: Sequence[Any] = ()) -> Run[T]:
         session, options, began = self._transactions.session, self._options, time.time()
-        rules = Rules(options.masked, options.generated(generated), private_columns)
+        rules = Rules(
+            options.masked, options.generated(generated), private_columns, options.versions
+        )
         self._recorder = Recorder(session, callers_work.connections(session), rules)
         with self._recorder:
             value = method()
-            session.flush()
+            for _ in range(_MOST_FLUSHES):  # as a commit does, since a flush's hooks may add more
+                session.flush()
+                if not (session.new or session.dirty or session.deleted):
+                    break
         return Run(value, self._recorder.writes(), began, time.time())
 
     def try_out(
@@ -76,7 +81,7 @@ class SessionAccess:
             if not keep(runs[0]):
                 raise _Undo
 
-        restore = _plain_state(self._transactions.session)
+        restore = plain_state.snapshot(self._transactions.session)
         if (error := tool_step.run_tool(self._transactions, self._row, run)) is not None:
             restore.close()
             if not isinstance(error, _Undo):
@@ -85,35 +90,3 @@ class SessionAccess:
 
     def lock_tried(self) -> bool:
         return self._recorder.lock_unchanged()
-
-
-def _plain_state(session: Session) -> ExitStack:
-    """Closing it puts back what no rollback does: ``session.info``, and unmapped attributes.
-
-    Apps keep their jobs there until the commit.
-    """
-    stack = ExitStack()
-    stack.callback(_snapshot(session.info, lambda key: str(key).startswith("sa_agent.")))
-    for item in session.identity_map.values():
-        mapped = inspect(item).mapper.attrs
-        stack.callback(_snapshot(vars(item), partial(_is_mapped, mapped)))
-    return stack
-
-
-def _is_mapped(mapped: Any, name: str) -> bool:
-    return name in mapped or name.startswith("_sa_")
-
-
-def _snapshot(values: dict[Any, Any], skip: Callable[[Any], bool]) -> Callable[[], None]:
-    before = {key: value for key, value in values.items() if not skip(key)}
-    contents = [(v, copy.copy(v)) for v in before.values() if isinstance(v, list | dict | set)]
-
-    def restore() -> None:
-        for key in [key for key in values if not (key in before or skip(key))]:
-            del values[key]
-        values.update(before)
-        for container, items in contents:
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(items)
-
-    return restore

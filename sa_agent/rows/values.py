@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
 from pydantic_core import to_json
 
+from ..errors import ConfigError
 from ..state.encoding import clean_text, dumps, too_deep
 from ..state.scrubbing import scrub
 
@@ -31,6 +33,8 @@ def plain(value: Any) -> Any:
         return f"{value:f}"
     if isinstance(value, bytes | bytearray | memoryview):
         return value.hex()
+    if isinstance(value, set | frozenset):  # whose order differs from one process to the next
+        return sorted(map(plain, value), key=dumps)
     try:
         text = to_json(scrub(value), fallback=_unknown, bytes_mode="hex", inf_nan_mode="strings")
     except ValueError:  # too deep, or a circle
@@ -40,6 +44,8 @@ def plain(value: Any) -> Any:
 
 def _unknown(value: Any) -> Any:
     """Python's own text for an object has its address, which says nothing and always differs."""
+    if hasattr(value, "tolist"):  # an array's text leaves out the middle
+        return value.tolist()
     if (text := str(value)) != object.__repr__(value):
         return text
     return getattr(value, "__dict__", type(value).__name__)
@@ -54,3 +60,24 @@ def shown(value: Any) -> Any:
     if len(text) > LONGEST:
         return text[:LONGEST] + CUT
     return text if too_deep(data, _DEEPEST) else data
+
+
+def seen(name: str, value: Any) -> Any:
+    """`shown`, for one that the app's own code may have given."""
+    if row := next(_rows_in(value := scrub(value), _DEEPEST), None):
+        raise ConfigError(
+            f"The sees has {name!r}, which gives a {row.__name__} with all its columns. Return "
+            "plain values, or list the columns in sees= or reads=."
+        )
+    return shown(value)
+
+
+def _rows_in(value: Any, depth: int) -> Iterator[type]:
+    if hasattr(value, "_sa_instance_state"):
+        yield type(value)
+    elif depth and not isinstance(value, str | bytes | Enum | type):
+        items = value.values() if isinstance(value, Mapping) else value
+        if not isinstance(items, Collection):
+            items = getattr(value, "__dict__", {}).values()
+        for item in items:
+            yield from _rows_in(item, depth - 1)

@@ -26,8 +26,8 @@ class Cell:
     #: Whether the tool's ``generated=`` names it.
     is_generated: bool = False
     is_unique: bool = False
-    #: The table of its foreign key.
-    refers_to: str | None = None
+    #: The table and column of its foreign key.
+    refers_to: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

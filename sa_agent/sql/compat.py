@@ -29,9 +29,10 @@ __all__ = [
     "has_async_driver",
     "has_connected",
     "has_execute_hooks",
+    "has_variants",
     "in_greenlet",
-    "inserts_many",
     "is_flushing",
+    "is_plain_insert",
     "keys_of_values",
     "loader_of",
     "only_sorts",
@@ -96,12 +97,21 @@ def is_flushing(session: Session) -> bool:
 
 def keys_of_values(statement: Any) -> list[str]:
     """The keys of the columns in its ``values()``, where a flush puts SQL expressions."""
-    return [getattr(column, "key", column) for column in getattr(statement, "_values", None) or ()]
+    values = getattr(statement, "_values", None) or dict(
+        getattr(statement, "_ordered_values", None) or ()
+    )
+    return [getattr(column, "key", column) for column in values]
 
 
-def inserts_many(statement: Insert) -> bool:
-    """Whether it has its rows in itself, as a list or a SELECT."""
-    return bool(statement._multi_values) or statement.select is not None
+def is_plain_insert(statement: Insert) -> bool:
+    """Whether it adds a row for each set of parameters: it is no upsert, and has no rows itself."""
+    has_more = statement._multi_values or statement._prefixes or statement.select is not None
+    return type(statement) is Insert and not has_more
+
+
+def has_variants(kind: Any) -> bool:
+    """Whether this type is another on some databases."""
+    return bool(kind._variant_mapping)
 
 
 def loader_of(state: InstanceState[Any], name: str) -> object:

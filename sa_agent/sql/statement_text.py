@@ -8,6 +8,7 @@ import re
 START = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*+"
 QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
 
+_NO_CODE = re.compile(rf"{QUOTED.pattern}|/\*(?!M?!).*?\*/|--[^\n]*", re.S)
 _QUERY = re.compile(START + r"(SELECT|WITH|VALUES|EXPLAIN)\b", re.I | re.S)
 _CONTROL = re.compile(
     START + r"(SHOW|PRAGMA|SET|RESET|BEGIN|SAVEPOINT|RELEASE|ROLLBACK|LOCK)\b", re.I | re.S
@@ -18,6 +19,10 @@ _CHANGE = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.I)
 
 def changes_data(sql: str) -> bool:
     """A lock is no change. What a function does in a SELECT cannot be seen."""
-    if _QUERY.match(sql):
-        return bool(_CHANGE.search(_LOCKING.sub("", QUOTED.sub("", sql))))
-    return not _CONTROL.match(sql)
+    return any(map(_changes_data, filter(str.strip, _NO_CODE.sub(" ", sql).split(";"))))
+
+
+def _changes_data(code: str) -> bool:
+    if _QUERY.match(code):
+        return bool(_CHANGE.search(_LOCKING.sub("", code)))
+    return not _CONTROL.match(code)

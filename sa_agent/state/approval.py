@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self, TypeAlias
 
 from ..approval import Approval
 from .audit import Preview
-from .encoding import digest, dumps, expect, pack, read_time, unpack, without_empty
+from .encoding import digest, dumps, expect, now, pack, read_time, unpack, without_empty
 from .message import ToolCall
 
 #: The arguments that tell one approval from another, each with its default. None means all.
 UniqueBy: TypeAlias = dict[str, Any] | None
+
+_RENEWED = re.compile(r"(?<=^[0-9a-f]{32})r(\d{1,9})$")
+
+
+def first_id(id: str) -> str:
+    """An approval that takes another's place has the first one's id, then ``r`` and a count."""
+    return _RENEWED.sub("", id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +48,13 @@ class StoredApproval:
     unique_by: UniqueBy = None
     decision: Decision | None = None
     preview: Preview | None = None
-    #: The ids of those that it has taken the place of, when their previews no longer held.
-    earlier: tuple[str, ...] = ()
-    #: The model's arguments, if the approval of one of those has changed them.
+    #: The model's arguments, if the approval that this one took the place of changed them.
     model_args: dict[str, Any] | None = None
 
     @property
     def id(self) -> str:
-        return self.approval.id
+        """The call's, which stays the same if it is `renewed`."""
+        return first_id(self.approval.id)
 
     @property
     def asked(self) -> int:
@@ -87,27 +94,33 @@ class StoredApproval:
         assert self.approval.expires_at is not None
         return replace(self, decision=Decision("expired", self.approval.expires_at))
 
-    def renewed(self, id: str, preview: Preview, at: datetime, until: datetime | None) -> Self:
+    def renewed(self, preview: Preview | None, lifetime: timedelta | None, *, tried: bool) -> Self:
         """A new one for the same call, with the arguments that this one was approved with."""
-        new: dict[str, Any] = {"requested_at": at, "expires_at": until, "changes": preview.changes}
-        return replace(
-            self,
-            approval=replace(self.approval, id=id, args=self.args, **new),
-            decision=None,
-            preview=preview,
-            earlier=(*self.earlier, self.id),
-            model_args=self.call.args if self.is_edited else None,
+        old, at = self.approval, now()
+        count = int(found[1]) if (found := _RENEWED.search(old.id)) else 0
+        approval = replace(
+            old,
+            id=f"{self.id}r{count + 1}",
+            args=self.args,
+            requested_at=at,
+            expires_at=at + lifetime if lifetime else None,
+            changes=preview.changes if preview else [],
+            tried=tried or old.tried,
         )
+        asked = self.call.args if self.is_edited else None
+        return replace(self, approval=approval, decision=None, preview=preview, model_args=asked)
 
     def covers(self, call: ToolCall) -> bool:
-        return same_call(self.call, call, self.unique_by)
+        shown = [] if self.model_args is None else [replace(self.call, args=self.approval.args)]
+        return any(same_call(ours, call, self.unique_by) for ours in [self.call, *shown])
 
     @property
     def needs_format_2(self) -> bool:
         """A reader of format 1 would run it for nobody, too late, twice, unchecked or as asked."""
         approval = self.approval
         has_rules = approval.expires_at is not None or self.unique_by is not None
-        return has_rules or approval.actor is not None or self.is_edited or bool(self.preview)
+        is_checked = self.preview is not None or approval.id != self.id
+        return has_rules or approval.actor is not None or self.is_edited or is_checked
 
     def record(self) -> dict[str, Any]:
         """What the message with the outcome keeps of this approval."""
@@ -115,6 +128,7 @@ class StoredApproval:
         optional = {
             "asked_args": self.call.args if self.is_edited else None,
             "shown_args": None if self.model_args is None else approval.args,
+            "tried": approval.tried or None,
             "actor": approval.actor,
             "expires_at": approval.expires_at and approval.expires_at.isoformat(),
         }
@@ -133,8 +147,7 @@ class StoredApproval:
     def dump(self) -> dict[str, Any]:
         place = {"turn": self.turn, "key": self.key, "seq": self.seq, "first_turn": self.first_turn}
         fields = {**self.record(), **without_empty(place), "call_id": self.approval.call_id}
-        fields |= {"unique_by": self.unique_by, "earlier": list(self.earlier) or None}
-        fields["preview"] = self.preview and self.preview.dump()
+        fields |= {"unique_by": self.unique_by, "preview": self.preview and self.preview.dump()}
         return {name: pack(value) for name, value in fields.items() if value is not None}
 
     @classmethod
@@ -153,6 +166,7 @@ class StoredApproval:
             stored.get("actor"),
             read_time(stored["expires_at"]) if "expires_at" in stored else None,
             changes=preview.changes if preview else [],
+            tried=expect(stored.get("tried", False), bool, "tried"),
         )
         decision = None
         if stored["status"] in ("approved", "denied"):
@@ -172,7 +186,6 @@ class StoredApproval:
             expect(stored.get("unique_by"), dict | None, "unique_by"),
             decision,
             preview,
-            tuple(expect(stored.get("earlier", []), list, "earlier")),
             asked if "shown_args" in stored else None,
         )
 

@@ -19,15 +19,21 @@ FORBIDDEN = "Not run: the one who asked may not use this tool."
 FINISHED = "Not run again: this tool has already run for this prompt. Answer from that result."
 STARTED = "Started: its result will come later, and you will be told. Do not make it again."
 CANCELLED = "Started, and then cancelled: no result will come."
+UNDONE = "One try of it was undone in the database, but anything else that it did may stand."
 
 _NOTICE = "[Notice from the application]"
 
 
 def waiting(request: StoredApproval, call: ToolCall) -> Entry:
     text = WAITING
-    if request.unique_by is not None:
-        text += f" What waits is {written(request.call)}, and a new call does not change it."
-    return answer(call, text, "skipped")
+    if request.unique_by is not None or request.model_args is not None:
+        waits = replace(request.call, args=request.approval.args)
+        text += f" What waits is {written(waits)}, and a new call does not change it."
+    return answer(call, _if_tried(request, text), "skipped")
+
+
+def _if_tried(request: StoredApproval, text: str) -> str:
+    return f"{text} {UNDONE}" if request.approval.tried else text
 
 
 def started(call: ToolCall) -> Entry:
@@ -37,7 +43,11 @@ def started(call: ToolCall) -> Entry:
 def denial(request: StoredApproval, call: ToolCall) -> Entry:
     reason = request.decision and request.decision.reason
     text = f"A person denied this call: {reason}" if reason else "A person denied this call."
-    return answer(call, text, "denied")
+    return answer(call, _if_tried(request, text), "denied")
+
+
+def expiry(request: StoredApproval, call: ToolCall) -> Entry:
+    return answer(call, _if_tried(request, EXPIRED), "denied")
 
 
 def other_arguments(call: ToolCall, args: dict[str, Any]) -> Entry:
@@ -53,8 +63,9 @@ def late_outcome(record: dict[str, Any], result: Entry) -> Entry:
     return _notice(call, f"waited for approval, was {decided}. {_told(result)}", result)
 
 
-def late_expiry(call: ToolCall) -> Entry:
-    return _notice(call, "waited for approval until the request expired. It was not run.")
+def late_expiry(request: StoredApproval) -> Entry:
+    fate = UNDONE if request.approval.tried else "It was not run."
+    return _notice(request.call, f"waited for approval until the request expired. {fate}")
 
 
 def late_result(call: ToolCall, result: Entry) -> Entry:

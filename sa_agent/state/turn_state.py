@@ -90,7 +90,7 @@ class TurnState:
         for request in [held for held in document.approvals if held.is_expired(self.claimed_at)]:
             document.approvals.remove(request)
             record = request.expired().record()
-            notice = notices.late_expiry(request.call).marked(asked=request.asked)
+            notice = notices.late_expiry(request).marked(asked=request.asked)
             document.append(replace(notice, key=request.id, metadata={"approval": record}))
         self.entries = []
         document.turn = OpenTurn(document.seq + 1, prompt=prompt, key=key, approval=approval)
@@ -150,11 +150,10 @@ class TurnState:
     def start(self, call: ToolCall) -> None:
         self.document.turn = replace(self.turn, started=(*self.turn.started, call.id))
 
-    def unstart(self, call_id: str, *, only_last: bool = False) -> None:
-        """It began only to find that it needs approval. An earlier try may have got further."""
-        tries = self.turn.started.count(call_id) - 1 if only_last else 0
-        others = tuple(id for id in self.turn.started if id != call_id)
-        self.document.turn = replace(self.turn, started=(*others, *[call_id] * tries))
+    def unstart(self, call_id: str) -> None:
+        """It began only to find that it needs approval."""
+        started = tuple(id for id in self.turn.started if id != call_id)
+        self.document.turn = replace(self.turn, started=started)
 
     def repeats_earlier(self, call: ToolCall) -> bool:
         """Whether the latest response already made this very call."""
@@ -163,7 +162,7 @@ class TurnState:
     def idempotency_key(self, call: ToolCall, address: str) -> str:
         """The same for every attempt at one effect, even when the model is asked again."""
         if request := self.request_for(call):
-            return digest((*request.earlier, request.id)[0])
+            return digest(request.id)
         if late := self._late:
             return digest(late.id)
         repeats = 0
@@ -225,14 +224,6 @@ class TurnState:
             approval = replace(approval, changes=preview.changes)
         request = StoredApproval(approval, turn.seq, turn.key, response.seq, unique_by=unique_by)
         self.document.approvals.append(replace(request, preview=preview))
-
-    def ask_again(self, old: StoredApproval, preview: Preview, lifetime: timedelta | None) -> None:
-        """The approved call would write something other than what was shown."""
-        at, approvals = now(), self.document.approvals
-        new = old.renewed(uuid.uuid4().hex, preview, at, at + lifetime if lifetime else None)
-        self.document.approvals = [new if held.id == old.id else held for held in approvals]
-        if self.turn.approval == old.id:
-            self.document.turn = replace(self.turn, approval=new.id)
 
     def update(self, request: StoredApproval) -> None:
         self.document.approvals = [
@@ -304,7 +295,7 @@ class TurnState:
             if is_due and (call := next(filter(request.covers, calls), None)):
                 self.document.approvals.remove(request)
                 metadata = {"approval": request.expired().record()}
-                self._add_outcome(answer(call, notices.EXPIRED, "denied"), request.id, metadata)
+                self._add_outcome(notices.expiry(request, call), request.id, metadata)
 
     def waiting(self, turn: int) -> tuple[list[Approval], list[Deferred]]:
         """What the turn with this ``seq`` has asked for, and not got."""

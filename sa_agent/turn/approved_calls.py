@@ -62,7 +62,8 @@ def settle_refused(state: TurnState, call: ToolCall, part: ToolReturnPart, label
     is_untaken = part.retry and part.retry.cause != "model_retry"  # which may follow a run
     request = state.request_for(call)
     is_invalid = part.retry and part.retry.cause in ("model_retry", "validation_error")
-    if request and request.is_edited and is_invalid and call.id not in state.turn.started:
+    if request in _edited(state) and is_invalid and call.id not in state.turn.started:
+        assert request is not None
         raise _wrong(request, [("args", why.text)], label)
     if is_untaken:
         check_not_approved(state, call, label, why.text)
@@ -88,7 +89,7 @@ def check_not_approved(
         tried = f" {TRIED}" if call.id in state.turn.started else ""
         error = CannotRun(
             f"{label} cannot run the approved call of {call.name}, so its approval "
-            f"{request.id} is still pending. {fix}, or deny() the call.{tried} "
+            f"{request.approval.id} is still pending. {fix}, or deny() the call.{tried} "
             f"The cause: {why[:500]}"
         )
         error.id, error.was_tried = request.id, bool(tried)
@@ -130,7 +131,9 @@ def _against(schema: dict[str, Any], args: dict[str, Any]) -> Iterator[tuple[str
 
 def _edited(state: TurnState) -> list[StoredApproval]:
     requests = map(state.request_for, state.open_calls().values())
-    return [request for request in requests if request and request.is_edited]
+    return [
+        request for request in requests if request and request.is_approved and request.is_edited
+    ]
 
 
 def _wrong(request: StoredApproval, problems: list[tuple[str, str]], label: str) -> WrongArguments:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.protocols import Repository
 from ..errors import InputError, mentioning
-from ..state.approval import Decision, StoredApproval
+from ..state.approval import Decision, StoredApproval, first_id
 from ..state.deferred import Resolution, StoredDeferred
 from ..state.document import Document
 from ..state.encoding import digest, dumps
@@ -23,7 +23,10 @@ def with_decision(
     id: str, decision: Decision, repository: Repository, state: TurnState, schema: Any
 ) -> Outcome:
     document, label = state.document, repository.label
+    given, id = id, first_id(id)
     if request := next((held for held in document.approvals if held.id == id), None):
+        if request.approval.id != given and request.is_pending(state.claimed_at):
+            return _outdated(given, decision, request, label, state, schema)
         if request.is_expired(state.claimed_at):
             request = request.expired()
         elif request.decision is None:
@@ -33,14 +36,6 @@ def with_decision(
             document.log("command", name, request.approval.name, **about)
         _check_agrees(decision, request.record(), label)
         return bring_outcome(state, request)
-    if renewed := next((held for held in document.approvals if id in held.earlier), None):
-        if decision.status == "approved" and renewed.is_pending(state.claimed_at):
-            return _waiting_again(renewed, state, schema)
-        stale = InputError(
-            f"The approval {id} of {label} would have written something other than it showed, so "
-            f"the approval {renewed.id} has taken its place. See pending()."
-        )
-        raise mentioning("pending()", stale)
     if (held := _deferred(document, id)) and held.approval:
         _check_agrees(decision, held.approval, label)
         if document.turn and held in map(state.deferred_for, state.open_calls().values()):
@@ -50,7 +45,7 @@ def with_decision(
         raise InputError(f"The call {id} of {label} waits for a result, which resolve() gives.")
     outcome = outcome_of(repository, document, id)
     if outcome is None or "approval" not in outcome.metadata:
-        unknown = InputError(f"{label} has no approval {id!r}. See pending().")
+        unknown = InputError(f"{label} has no approval {given!r}. See pending().")
         raise mentioning("pending()", unknown)
     _check_agrees(decision, outcome.metadata["approval"], label)
     return _again(outcome, repository, state, schema)
@@ -59,7 +54,7 @@ def with_decision(
 def with_result(
     id: str, resolution: Resolution, repository: Repository, state: TurnState, schema: Any
 ) -> Outcome:
-    document, label = state.document, repository.label
+    document, label, id = state.document, repository.label, first_id(id)
     calls = state.open_calls().values() if document.turn else ()
     if held := _deferred(document, id):
         if call := next((call for call in calls if state.deferred_for(call) == held), None):
@@ -87,8 +82,16 @@ def with_result(
     raise mentioning("pending()" if is_approval else "deferred()", unknown)
 
 
-def _waiting_again(request: StoredApproval, state: TurnState, schema: Any) -> Outcome:
-    """The ``approve()`` that led to this request has come once more, and must not decide it."""
+def _outdated(
+    id: str, decision: Decision, request: StoredApproval, label: str, state: TurnState, schema: Any
+) -> Outcome:
+    """A decision on the approval that ``request`` has taken the place of must not decide that."""
+    if decision.status != "approved":
+        stale = InputError(
+            f"The approval {id} of {label} would have written something other than it showed, so "
+            f"the approval {request.approval.id} has taken its place. See pending()."
+        )
+        raise mentioning("pending()", stale)
     if state.document.turn and request in map(state.request_for, state.open_calls().values()):
         return go_on(state, schema)
     return reply_from([], schema, [request.approval])
@@ -96,7 +99,8 @@ def _waiting_again(request: StoredApproval, state: TurnState, schema: Any) -> Ou
 
 def outcome_of(repository: Repository, document: Document, id: str) -> Entry | None:
     """The message that ended the wait of the call with this id."""
-    found = repository.select(document, Query.keyed(id)) if id.isascii() and id.isalnum() else []
+    is_id = id.isascii() and id.isalnum()
+    found = repository.select(document, Query.keyed(first_id(id))) if is_id else []
     return next((entry for entry in reversed(found) if entry.role in ("tool", "system")), None)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ..core.lease import Lease, log
 from ..errors import ConfigError
 from ..rows.fingerprints import differences, preview_of
+from ..rows.new_keys import uuids_in
 from ..rows.protocols import RowAccess, Run, access_of
 from ..state.approval import StoredApproval
 from ..state.audit import Preview
@@ -18,6 +19,16 @@ from ..state.turn_state import TurnState
 from ..tools import ToolContext, ToolOptions
 
 T = TypeVar("T")
+
+#: What was shown by an approval that was asked for in some other way, such as by a capability.
+_NOTHING = Preview([], {"columns": {}})
+
+
+class LookAgain(Exception):
+    """A preview differs. It may have read rows before another's commit, and written after that.
+
+    What a person is shown next must come from a new transaction.
+    """
 
 
 def require_access(lease: Lease, name: str) -> RowAccess:
@@ -39,44 +50,67 @@ class Previewer(Generic[T]):
     options: ToolOptions
     context: ToolContext
     method: Callable[[bool], T]
+    #: The UUIDs among its writes that the tool does not make up.
+    _known: set[str] = field(default_factory=set)
 
     def rehearse(self) -> tuple[T, Preview]:
-        run = self._run(True, keep=lambda _: False)
-        return run.value, self._preview(run)
+        """A UUID is the run's own invention unless a second run has it too."""
+        run = self._run(True, keep=_never)
+        self._known = uuids_in(run, self._own_ids)
+        if self._known:
+            self._known &= uuids_in(self._run(True, keep=_never), self._own_ids)
+        return run.value, preview_of(run, self._known, self._own_ids)
 
-    def keep_promise(self, request: StoredApproval) -> Run[T] | None:
+    def keep_promise(self, request: StoredApproval, *, is_second_look: bool) -> Run[T] | None:
         """None if it would write something else: then nothing is, and a new approval waits."""
-        assert request.preview is not None
-        promised = request.preview.promised
+        name, label, shown = self.call.name, self.lease.label, request.preview or _NOTHING
+        if not self.options.preview:  # a deploy took it away, so the method may not expect one
+            log.info("The tool %s of %s has no preview now, so it waits again.", name, label)
+            self._ask_again(request, None)
+            return None
+
         # A preview comes first, so that no outside effect follows from a change in the data.
         _, rehearsed = self.rehearse()
         if not self._access.lock_tried():
             _, rehearsed = self.rehearse()
-        if changed := differences(request.preview.rehearsed or promised, rehearsed.promised):
+        if changed := differences(shown.rehearsed or shown.promised, rehearsed.promised):
+            if not is_second_look:
+                raise LookAgain
             why = "The approved call of %s of %s would now differ in %s, so it waits again."
-            log.info(why, self.call.name, self.lease.label, ", ".join(changed))
-            self.draft.unstart(self.call.id, only_last=True)
-            self.draft.ask_again(request, rehearsed, self.options.expires)
+            log.info(why, name, label, ", ".join(changed))
+            self._ask_again(request, rehearsed)
             return None
 
         written: list[Preview] = []
 
         def is_as_promised(run: Run[T]) -> bool:
-            written.append(self._preview(run))
-            changed.extend(differences(promised, written[0].promised))
+            written.append(preview_of(run, self._known, self._own_ids))
+            changed.extend(differences(shown.promised, written[0].promised))
             return not changed
 
         run = self._run(False, keep=is_as_promised)
         if not changed:
             return run
         log.warning(
-            "The tool %s of %s differed from its preview in %s, so its writes were undone and it "
-            "waits for approval again. Name in generated= what only a real run can know.",
-            *(self.call.name, self.lease.label, ", ".join(changed)),
+            "The tool %s of %s differed from its preview in %s. Its writes were undone, but not "
+            "its other effects, and it waits for approval again. Name in generated= what only a "
+            "real run can know.",
+            *(name, label, ", ".join(changed)),
         )
-        preview = replace(written[0], rehearsed=rehearsed.promised)
-        self.draft.ask_again(request, preview, self.options.expires)
+        self._ask_again(request, replace(written[0], rehearsed=rehearsed.promised), has_run=True)
         return None
+
+    def _ask_again(
+        self, request: StoredApproval, preview: Preview | None, *, has_run: bool = False
+    ) -> None:
+        was_interrupted = self.draft.turn.started.count(self.call.id) > 1
+        self.draft.unstart(self.call.id)
+        tried = has_run or was_interrupted
+        self.draft.update(request.renewed(preview, self.options.expires, tried=tried))
+
+    @property
+    def _own_ids(self) -> tuple[str, str]:
+        return self.context.idempotency_key, self.context.id
 
     @property
     def _access(self) -> RowAccess:
@@ -93,7 +127,6 @@ class Previewer(Generic[T]):
         method = partial(self.method, is_preview)
         return self._access.try_out(method, self.options.generated, keep_or_revert)
 
-    def _preview(self, run: Run[Any]) -> Preview:
-        context = self.context
-        args = context.approval.args if context.approval else self.call.args
-        return preview_of(run, args, (context.idempotency_key, context.id))
+
+def _never(run: Run[Any]) -> bool:
+    return False

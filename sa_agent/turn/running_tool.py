@@ -47,13 +47,15 @@ from ..state.withholding import WITHHELD_SUCCESS
 from ..tools import ToolContext
 from . import toolset
 from .permissions import Forbidden, Gate
-from .previews import Previewer, require_access
+from .previews import LookAgain, Previewer, require_access
 from .prompt import MAX_ATTACHED
 from .reporter import Reporter
 
 T = TypeVar("T")
 #: Of a method's step: the result that it saved, and what to raise if the call is to wait.
 _Outcome: TypeAlias = tuple[Entry | None, Exception | None]
+#: Of one run of a method: what it returned, with its entry, or else the ``CallDeferred``.
+_Result: TypeAlias = tuple[Any, Entry | None]
 
 FAILED = "The tool failed with an internal error. Its database changes were undone."
 TIMED_OUT = (
@@ -209,8 +211,7 @@ class RunningTool:
         wait_for = lease.bridge.wait_for
         limit = None if timeout is None else TimeLimit(timeout)
 
-        def run(is_preview: bool = False) -> Any:
-            """Gives what it returned, or the ``CallDeferred`` that it raised."""
+        def run(is_preview: bool = False) -> _Result:
             real, self.context = self.context, replace(self.context, preview=is_preview)
             enqueued = list(self.run_context.pending_messages or ())
             try:
@@ -219,15 +220,18 @@ class RunningTool:
                     # Cancelling a query drops its connection, and the caller's transaction with it.
                     seconds = limit.left if limit and not lease.repository.joined else None
                     value = wait_for(_within(seconds, value))
+                if self._defers:
+                    raise CallDeferred
+                result: _Result = value, self._entry(value)  # a generator does its work here
             except CallDeferred as raised:  # its writes commit all the same
-                value = raised
+                result = raised, None
             finally:
                 self.context = real
                 if is_preview and self.run_context.pending_messages:
                     self.run_context.pending_messages[:] = enqueued
             if limit:
                 limit.check()
-            return CallDeferred() if self._defers and not isinstance(value, CallDeferred) else value
+            return result
 
         try:
             if is_async and wait_for is None:
@@ -237,7 +241,9 @@ class RunningTool:
                 )
             if self._options.preview:
                 require_access(lease, self.call.name)
-            outcome = await lease.run_tool(partial(self._step, run), limit)
+            outcome = await lease.run_tool(partial(self._step, run, False), limit)
+            if isinstance(outcome, LookAgain):
+                outcome = await lease.run_tool(partial(self._step, run, True), limit)
         except Exception as error:
             self.fatal = error
             raise
@@ -248,7 +254,9 @@ class RunningTool:
             raise pause
         return self.returned
 
-    def _step(self, run: Callable[..., Any], draft: TurnState) -> _Outcome:
+    def _step(
+        self, run: Callable[..., _Result], is_second_look: bool, draft: TurnState
+    ) -> _Outcome:
         call, options = self.call, self._options
         previewer = Previewer(self.lease, draft, call, options, self.context, run)
         if options.preview:
@@ -257,8 +265,8 @@ class RunningTool:
         elif self._is_method:
             self.gate.check(call, self.args, is_approved=self._is_approved)
         is_audited, request = self.lease.spec.config.audit, draft.request_for(call)
-        if request and request.preview:
-            if (done := previewer.keep_promise(request)) is None:
+        if request and (request.preview or options.preview):
+            if (done := previewer.keep_promise(request, is_second_look=is_second_look)) is None:
                 return None, ApprovalRequired()
         elif is_audited and (access := access_of(self.lease.repository)):
             done = access.record(run)
@@ -266,19 +274,21 @@ class RunningTool:
             return self._settle(run(), [], draft)
         return self._settle(done.value, changes_of(done.writes) if is_audited else [], draft)
 
-    def _show(self, value: Any, preview: Preview, draft: TurnState) -> _Outcome:
-        """A result that cannot be stored, or is a refusal, is no matter for a person."""
-        if not isinstance(value, CallDeferred) and not (entry := self._entry(value)).succeeded:
+    def _show(self, result: _Result, preview: Preview, draft: TurnState) -> _Outcome:
+        """A refusal is no matter for a person."""
+        value, entry = result
+        if entry and not entry.succeeded:
             self.returned = value
             return draft.settle(self.call, entry), None
         draft.previews = {**draft.previews, self.call.id: preview}
         return None, ApprovalRequired()
 
-    def _settle(self, value: Any, wrote: list[RowChange], draft: TurnState) -> _Outcome:
-        if isinstance(value, CallDeferred):
+    def _settle(self, result: _Result, wrote: list[RowChange], draft: TurnState) -> _Outcome:
+        value, entry = result
+        if entry is None:
             return draft.defer(self.call, self.context.id, wrote), value
         self.returned = value
-        entry = self._entry(value).having_written(wrote)
+        entry = entry.having_written(wrote)
         entry = entry if entry.succeeded else entry.marked(ran=1)
         self._first_text = entry.text
         return draft.settle(self.call, entry), None

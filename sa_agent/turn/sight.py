@@ -15,7 +15,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, UserPromptPart
 
 from ..core.lease import Lease
 from ..rows.protocols import access_of
-from ..rows.values import shown
+from ..rows.values import seen
 from ..state.encoding import dumps
 from ..state.entry import note
 from .history import History
@@ -75,4 +75,4 @@ def _of_new_row(row: Any, names: Sequence[str]) -> dict[str, Any]:
     def step(value: Any, name: str) -> Any:
         return None if value is None else getattr(value, name)
 
-    return {name: shown(reduce(step, name.split("."), row)) for name in names}
+    return {name: seen(name, reduce(step, name.split("."), row)) for name in names}

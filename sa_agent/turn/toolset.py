@@ -111,11 +111,10 @@ def _check_rules(spec: Spec, tool: Tool[Any], options: ToolOptions) -> None:
         check_takes(f"The confirm {of}", options.confirm, "row", **dict.fromkeys(names))
     is_confirmed = options.confirm or tool.name in spec.config.confirm
     is_rows_method = spec.has_table and getattr(tool.function, _IS_METHOD, False)
-    if options.preview and not (is_confirmed and is_rows_method):
-        raise ConfigError(
-            f"The preview {of} needs a method of a row, with confirm= as well: it shows a person "
-            "what the call would write to the database."
-        )
+    if options.preview and not is_rows_method:
+        raise ConfigError(f"The preview {of} needs a method of a row, which has a transaction.")
+    if options.preview and not is_confirmed:
+        raise ConfigError(f"The preview {of} is shown in an approval, so it needs confirm= too.")
     if options.deferred and options.expires and not is_confirmed:
         raise ConfigError(
             f"The expires {of} is for its approval, and it needs none. To end the wait for a "

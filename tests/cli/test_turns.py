@@ -182,7 +182,8 @@ def test_changes_are_shown_before_and_after(make_desk, monkeypatch):
     assert desk("pending").endswith("tickets 1: refunded 0 → 500\n")
     desk.sql("UPDATE tickets SET refunded = 7")
     status, out, err = desk.run(f"approve 1 {old['id']}")
-    assert (status, out.splitlines()[0], "new approval" in err) == (1, "Not run for Ticket 1", True)
+    assert (status, out.splitlines()[0]) == (1, "Not written for Ticket 1")
+    assert "new approval" in err
     desk.sql("UPDATE tickets SET refunded = 8")
     shown = [line for line in desk("chat 1", "y\ny\n").splitlines() if "would write" in line]
     assert shown == [f"  would write tickets 1: refunded {n} → {n + 500}" for n in (7, 8)]

@@ -8,9 +8,10 @@ from sqlalchemy import event, insert, select, text, update
 from sqlalchemy.exc import IntegrityError
 
 from sa_agent import Change, tool
+from sa_agent.sql.statement_text import changes_data
 from sa_agent.testing import call
 
-from .shop import State
+from .shop import Shop, State
 
 pytestmark = pytest.mark.core
 
@@ -275,3 +276,115 @@ def test_an_async_method(async_app):
         "tickets 1: balance 95 → 0",
         "refunds 1: cents 5 → 0",
     ]
+
+
+def test_a_row_that_is_deleted_and_added_again_shows_what_it_has_lost(shop):
+    def body(ticket):
+        ticket.session.delete(ticket.order(3))
+        ticket.session.flush()
+        ticket.session.add(shop.Order(id=3, customer_id=1))
+
+    ticket = shop.doing(body, confirm=True, preview=True)
+    changes = ticket.talk("Act").pending[0].changes
+    assert [(c.column, c.new) for c in changes] == [
+        ("total", "0.00"),
+        ("placed_at", None),
+        ("extra", None),
+    ]
+
+
+def test_core_statements_in_a_flush_hook(shop):
+    def body(ticket):
+        @event.listens_for(ticket.session, "after_flush", once=True)
+        def hook(session, _):
+            tags, links = shop.Tag.__table__, shop.app.Base.metadata.tables["order_tags"]
+            run = session.connection().execute
+            run(tags.update().where(tags.c.id == 1, tags.c.weight == 3).values(weight=4))
+            run(tags.update().where(tags.c.id == 2).ordered_values(("weight", 6)))
+            run(links.delete().where(links.c.order_id == 2))
+
+        ticket.order().refunded = 5
+
+    ticket = shop.doing(body, confirm=True, preview=True)
+    assert [(c.action, c.key, c.new) for c in ticket.talk("Act").pending[0].changes][1:] == [
+        ("update", 1, 4),
+        ("update", 2, 6),
+        *[("delete", [2, 1], None)] * 2,
+        *[("delete", [2, 2], None)] * 2,
+    ]
+
+
+def test_a_delete_that_returns_rows_is_not_said_to_have_none(shop):
+    def body(ticket):
+        if ticket.session.connection().dialect.delete_returning:
+            ticket.session.execute(text("DELETE FROM events RETURNING id")).all()
+        else:
+            ticket.session.execute(text("DELETE FROM events"))
+
+    [(*_, statement)] = audit(shop, body)
+    assert statement["rows"] in (3, None)
+
+
+@pytest.mark.parametrize("denied_by", ["grant", "policy"])
+def test_a_role_that_may_delete_but_not_update(make_app, denied_by):
+    shop = Shop(app := make_app("psycopg-column"))
+    shop.doing(
+        lambda t: t.session.delete(t.session.get(shop.Line, (1, 2))),
+        options=AUDIT,
+        confirm=True,
+        preview=True,
+    )
+    app.close_sessions()
+    shop.sql("GRANT ALL ON ALL TABLES IN SCHEMA public TO pg_monitor")
+    if denied_by == "grant":
+        shop.sql("REVOKE UPDATE ON lines_ FROM pg_monitor")
+    else:
+        shop.sql("ALTER TABLE lines_ ENABLE ROW LEVEL SECURITY")
+        for command in ("SELECT", "DELETE"):
+            shop.sql(f"CREATE POLICY may_{command} ON lines_ FOR {command} USING (true)")
+    as_role = text("SET LOCAL ROLE pg_monitor")
+    event.listen(app.Session, "after_begin", lambda _, __, on: on.execute(as_role))
+    ticket = app.load()
+    [approval] = ticket.talk("Act", commit="strict").pending
+    ticket.agent.approve(approval.id, commit="strict")
+    assert approval.changes[-1] == Change("delete", "lines_", [1, 2], "cents", 650)
+    assert ticket.agent.changes() == approval.changes
+
+
+def test_a_reference_to_a_masked_key_is_masked(shop):
+    changes = audit(
+        shop, lambda t: t.session.add(shop.Refund(id=7, order_id=3, cents=5)), mask=["orders.id"]
+    )
+    assert ("insert", "refunds", 7, "order_id", None, "[masked]") in changes
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_masked"),
+    [
+        ("INSERT INTO customers AS c VALUES (1)", True),
+        ("INSERT INTO `customers` VALUE (1)", True),
+        ('INSERT INTO "customers"(SELECT 1)', True),
+        ("INSERT INTO customers (name) VALUES ('a')", False),
+    ],
+)
+def test_an_insert_that_names_no_columns_may_have_a_masked_one(one_shop, sql, is_masked):
+    ticket = one_shop.open(mask=["customers.card"])
+    assert type(ticket).__agent_binding__.row_options.masked.may_be_in(sql) == is_masked
+
+
+@pytest.mark.parametrize(
+    ("sql", "writes"),
+    [
+        ("SET x = 1; UPDATE t SET a = 1", True),
+        ("SELECT 1; DELETE FROM t;", True),
+        ("/* it's */ UPDATE t SET a = 'b'", True),
+        ("SELECT /* update */ ';delete' -- insert", False),
+    ],
+)
+def test_which_text_writes(sql, writes):
+    assert changes_data(sql) == writes
+
+
+def test_a_key_cannot_pose_as_a_change():
+    change = Change("update", "codes", "a; orders 7", "used", 0, 1)
+    assert str(change) == 'codes "a; orders 7": used 0 → 1'

@@ -5,7 +5,16 @@ import uuid
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import (
+    ForeignKey,
+    ForeignKeyConstraint,
+    UniqueConstraint,
+    func,
+    insert,
+    select,
+    update,
+)
+from sqlalchemy.orm import Mapped, mapped_column
 
 from sa_agent.orm import row_access
 
@@ -47,7 +56,7 @@ def test_generated_keys_and_clock_values_are_no_difference(shop, later):
         ("[new 1]", "order_id", 1),
         ("[new 1]", "cents", 5),
         ("[new 1]", "text", "[this call]"),
-        ("[new 2]", "parent_id", "[new 1]"),
+        ("[new 2]", "parent_id", "[new refunds 1]"),
         ("[new 2]", "cents", 6),
     ]
     with shop.app.Session.begin() as session:
@@ -65,7 +74,115 @@ def test_the_databases_clock_is_none_either(shop):
     assert ticket.agent.approve(ticket.talk("Act").pending[0].id).pending == []
 
 
+def _note_in_text(t, context, now):
+    t.session.add(refund := t.m.Refund(cents=5))
+    t.session.flush()
+    t.order().note = f"Refund #{refund.id} ({refund.code}) at {now()}, /hook/{context.id}"
+    t.order(2).extra = {"refund": refund.id, "at": now().isoformat(), "on": str(now().date())}
+
+
+def _in_any_order(t, context, now):
+    t.m.runs += 1
+    t.session.add_all(t.m.Refund(cents=cents) for cents in [5, 6][:: 1 if t.m.runs > 1 else -1])
+
+
+def _secret_statement(t, context, now):
+    t.session.execute(update(t.m.Customer).values(card="x", name=str(now())).filter_by(id=1))
+
+
+ALIKE = {
+    "a uuid in any column": lambda t, *_: setattr(t.order(), "reference", uuid.uuid4()),
+    "keys and times in text": _note_in_text,
+    "rows in any order": _in_any_order,
+    "a time in a masked statement": _secret_statement,
+    "now, after another's now": lambda t, _, now: setattr(t.order(2), "placed_at", now()),
+    "a number of seconds ahead": lambda t, _, now: t.session.add(
+        t.m.Hold(expires_at=int(now().replace(tzinfo=UTC).timestamp()) + 3600)
+    ),
+}
+
+
+@pytest.mark.one_kind
+@pytest.mark.parametrize("what", ALIKE)
+def test_nor_are_these(shop, later, what):
+    class Hold(shop.app.Base):
+        __tablename__ = "holds"
+        id: Mapped[int] = mapped_column(primary_key=True)
+        expires_at: Mapped[int]
+
+    options = {"mask": ["card"]}
+    ticket = shop.doing(
+        lambda t, context: ALIKE[what](t, context, later), **PREVIEW, options=options
+    )
+    shop.Ticket.m, shop.Hold, shop.runs = shop, Hold, 0
+    [approval] = ticket.talk("Act").pending
+    with shop.app.Session.begin() as session:
+        session.add_all(shop.Refund(cents=0) for _ in range(70))
+        session.get(shop.Order, 2).placed_at = later()
+    later.advance(days=3, hours=5)
+    assert approval.changes
+    assert ticket.agent.approve(approval.id).pending == []
+
+
+def test_references_to_references_to_new_rows(shop):
+    class Credit(shop.app.Base):
+        __tablename__ = "credits"
+        id: Mapped[int] = mapped_column(ForeignKey("refunds.id"), primary_key=True)
+        tenant: Mapped[int]
+        __table_args__ = (UniqueConstraint("tenant", "id"),)
+
+    class Spent(shop.app.Base):
+        __tablename__ = "spent"
+        tenant: Mapped[int] = mapped_column(primary_key=True)
+        credit: Mapped[int] = mapped_column(primary_key=True)
+        __table_args__ = (ForeignKeyConstraint([tenant, credit], [Credit.tenant, Credit.id]),)
+
+    def body(ticket):
+        ticket.session.add(refund := shop.Refund(cents=5))
+        for make in (lambda: Credit(id=refund.id), lambda: Spent(credit=refund.id)):
+            ticket.session.flush()
+            ticket.session.add(row := make())
+            row.tenant = 1
+
+    ticket = shop.doing(body, **PREVIEW)
+    [approval] = ticket.talk("Act").pending
+    assert approval.changes[-1].key == [1, "[new refunds 1]"]
+    with shop.app.Session.begin() as session:
+        session.add(shop.Refund(cents=0))
+    assert ticket.agent.approve(approval.id).pending == []
+
+
+def test_a_time_that_moves_by_nearly_the_wait_is_a_difference(one_shop, later):
+    ticket = one_shop.doing(
+        lambda t: setattr(t.order(2), "placed_at", t.order(1).placed_at), **PREVIEW
+    )
+    [approval] = ticket.talk("Act").pending
+    ticket.order(1).placed_at += timedelta(minutes=15)
+    ticket.session.commit()
+    later.advance(minutes=14, seconds=30)
+    assert ticket.agent.approve(approval.id).pending
+
+
+def test_today_is_none_where_it_was_today_already(one_shop, later):
+    ticket = one_shop.doing(lambda t: setattr(t.order(), "due", later().date()), **PREVIEW)
+    ticket.order().due = later().date()
+    ticket.session.commit()
+    [approval] = ticket.talk("Act").pending
+    later.advance(days=1)
+    assert (approval.changes, ticket.agent.approve(approval.id).pending) == ([], [])
+
+
+@pytest.mark.parametrize(("order", "to"), [(1, date(2030, 1, 1)), (3, date.today())])
+def test_what_a_date_was_before_is_compared(one_shop, order, to):
+    ticket = one_shop.doing(lambda t: setattr(t.order(order), "due", to), **PREVIEW)
+    [approval] = ticket.talk("Act").pending
+    one_shop.sql("UPDATE orders SET due = '2029-01-01'")
+    assert ticket.agent.approve(approval.id).pending
+
+
 DIFFERENCES = {
+    "a uuid that it read": lambda t, n: t.session.add(t.m.Refund(cents=1, code=uuid.UUID(int=n))),
+    "today, for another day": lambda t, n: n and setattr(t.order(), "due", date.today()),
     "a date": lambda t, n: setattr(t.order(), "due", date(2027, 1, 1 + n)),
     "a time": lambda t, n: setattr(t.order(), "placed_at", datetime(2027, 1, 1, n)),
     "a time that was not shown": lambda t, n: n and setattr(t.order(3), "due", date.today()),

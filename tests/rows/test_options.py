@@ -80,6 +80,8 @@ def test_a_preview_needs_an_approval(one_shop):
         one_shop.doing(lambda ticket: None, preview=True).ask("Act")
     with pytest.raises(ConfigError, match="needs preview=True"):
         tool(generated=["refunds.text"])
+    with pytest.raises(ConfigError, match="must be a list"):
+        tool(preview=True, generated="refunds.text")
 
 
 def test_a_wrong_generated_column(one_shop):

@@ -1,3 +1,5 @@
+from collections import deque
+
 import pytest
 from pydantic_ai import ModelRetry, RunContext, ToolCallPart, ToolFailed
 from sqlalchemy import create_engine, event, select
@@ -169,6 +171,7 @@ def test_a_preview_leaves_no_trace(shop, joined, tmp_path):
         session.flush()
         assert len(self.customer.orders) == 3
         session.info.setdefault("jobs", []).append("marker")
+        session.info["outbox"]["mail"].append("marker")
         self.agent.remember("marker", 1)
         self.agent.log_command("marker")
         session.get(shop.Ticket, 3).agent.add([{"role": "user", "text": "marker"}])
@@ -178,7 +181,7 @@ def test_a_preview_leaves_no_trace(shop, joined, tmp_path):
     ticket = shop.open(act, facts=True, owner="customer_id", storage=storage)
     session, before = ticket.session, shop.everything()
     customer, first, third = ticket.customer, ticket.order(1), ticket.order(3)
-    session.info["jobs"] = ["earlier"]
+    session.info.update(jobs=["earlier"], outbox={"mail": deque()})
     shop.script(call("act", items=[7]))
     [approval] = ticket.talk("Act", commit=not joined).pending
     assert [*session.new, *session.dirty, *session.deleted] == []
@@ -187,6 +190,7 @@ def test_a_preview_leaves_no_trace(shop, joined, tmp_path):
     session.commit()
     storage.flush()
     assert (shop.everything(), session.info["jobs"]) == (before, ["earlier"])
+    assert session.info["outbox"] == {"mail": deque()}
     assert (ticket.agent.facts(), shop.app.texts(3), shop.app.texts()) == ({}, [], ["Act", ""])
     records = str(storage.records())
     assert ("Act" in records, "marker" in records) == (True, False)
@@ -221,6 +225,44 @@ def test_unless_it_says_what_only_a_real_run_knows(shop):
     ticket = shop.doing(pay_outside(shop), **PREVIEW, generated=["orders.note"])
     [approval] = ticket.talk("Act").pending
     assert (ticket.agent.approve(approval.id).pending, refunded(shop)) == ([], 500)
+
+
+def test_a_generated_column_that_the_preview_writes_is_shown_as_one(shop):
+    tokens = iter("abcd")
+    ticket = shop.doing(
+        lambda t: setattr(t.order(2), "note", next(tokens)), **PREVIEW, generated=["note"]
+    )
+    [approval] = ticket.talk("Act").pending
+    assert shown(approval) == ['orders 2: note "Lamp" → "[generated]"']
+    assert ticket.agent.approve(approval.id).pending == []
+
+
+def test_a_generators_writes_are_the_tools(shop):
+    @tool(**PREVIEW)
+    def act(self) -> dict:
+        def lines():
+            self.order().refunded += 5
+            yield "refunded"
+
+        return {"lines": lines()}
+
+    shop.script(call("act"))
+    ticket = shop.open(act, audit=True)
+    [approval] = ticket.talk("Act").pending
+    assert (shown(approval), refunded(shop)) == (["orders 1: refunded 0 → 5"], 0)
+    ticket.agent.approve(approval.id)
+    assert (ticket.agent.changes(), refunded(shop)) == (approval.changes, 5)
+
+
+def test_so_are_those_that_a_flush_hook_leaves_for_the_next_flush(shop):
+    ticket = shop.doing(lambda t: setattr(t.order(), "refunded", 5), **PREVIEW)
+
+    @event.listens_for(ticket.session, "after_flush")
+    def book(session, _):
+        if any(isinstance(each, shop.Order) for each in session.dirty):
+            session.add(shop.Refund(cents=5))
+
+    assert shown(ticket.talk("Act").pending[0])[-1] == "insert refunds [new 1]: cents 5"
 
 
 def test_a_write_that_was_waiting_for_the_previews_lock_comes_before_the_real_run(make_app):

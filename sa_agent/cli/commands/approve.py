@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 
+from ...state.approval import first_id
 from .. import options, terminal, turns
 from ..database import on_rows
 from ..errors import Status
@@ -28,10 +29,10 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
             arguments.id, by=by, args=arguments.args, **options.turn(arguments)
         )
         outcome = row.agent.outcome(arguments.id)
-        has_run = outcome or any(call.id == arguments.id for call in row.agent.deferred())
-    turns.report(row, reply, "Approved for" if has_run else "Not run for", as_json=arguments.json)
-    if not has_run:
-        terminal.warn("It would now write something else, so it waits for a new approval.")
+    waits = any(first_id(each.id) == first_id(arguments.id) for each in reply.pending)
+    turns.report(row, reply, "Not written for" if waits else "Approved for", as_json=arguments.json)
+    if waits:
+        terminal.warn(turns.ASKS_AGAIN)
         return Status.FAILED
     if outcome and outcome.metadata["approval"].get("outcome", "success") != "success":
         terminal.warn(f"The approval is spent, but its tool did not succeed: {outcome.text[:300]}")

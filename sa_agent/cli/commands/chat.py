@@ -14,6 +14,7 @@ from typing import Any
 
 from ...approval import Approval
 from ...errors import Busy, Cancelled, InputError, OverBudget
+from ...state.approval import first_id
 from ...state.reply import Reply
 from .. import options, terminal, transcript, turns
 from ..database import on_rows
@@ -67,6 +68,8 @@ class _Chat:
         """Ask once about each pending call, and about those that the answers lead to."""
         while approval := self._unasked():
             self._asked.add(approval.id)
+            if approval.id != first_id(approval.id):
+                terminal.warn(turns.ASKS_AGAIN)
             transcript.say_waiting(approval)
             if (approved := _answer()) is not None:
                 self._take(partial(self._decide, approval, approved))

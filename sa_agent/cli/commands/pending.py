@@ -15,11 +15,13 @@ add_arguments = waiting.add_arguments
 
 @on_rows("Cannot list the approvals")
 def run(rows: Rows, arguments: argparse.Namespace) -> None:
-    having, optional = rows.queries.awaiting_approval, ("actor", "expires_at", "changes")
+    having = rows.queries.awaiting_approval
+    optional = ("actor", "expires_at", "changes", "tried")
     found = waiting.calls(rows, arguments, having, Handle.pending, *optional)
     if not arguments.json:
         found = [
-            {**call, "changes": "; ".join(describe(call["changes"])) or None} for call in found
+            {**c, "changes": "; ".join(describe(c["changes"])) or None, "tried": c["tried"] or None}
+            for c in found
         ]
         found = tables.without_blank(found, *optional)
     tables.show(found, as_json=arguments.json, empty="Nothing waits for approval.")

@@ -7,11 +7,12 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import ColumnElement, TypeDecorator, func, literal, types
+from sqlalchemy import ColumnElement, TypeDecorator, cast, func, literal, or_, select, types
 from sqlalchemy.ext.hybrid import HybridExtensionType
 
 from ...config import did_you_mean
 from ...errors import ConfigError
+from ...sql import compat
 from ..sources import Field, Kind
 from ..values import LONGEST, plain
 from .paths import Path
@@ -29,10 +30,12 @@ _KINDS: tuple[tuple[type, Kind], ...] = (
     (types.Uuid, "uuid"),
     (types.String, "text"),
 )
+_PLAIN_TEXT = (types.String, types.Text, types.Unicode, types.UnicodeText, types.TEXT)
 
 
 def is_column(path: Path, name: str) -> bool:
-    return name in path.mapper.column_attrs or name in path.mapper.synonyms
+    """A synonym is none, since its descriptor may hide what its column holds."""
+    return name in path.mapper.column_attrs
 
 
 def is_hybrid(path: Path, name: str) -> bool:
@@ -44,10 +47,26 @@ def no_such_column(path: Path, name: str, where: str, private: Collection[str]) 
     owner = path.mapper.class_.__name__
     if name in private:
         return ConfigError(f"{where}, but {owner}.{name} is an agent's own column.")
+    if name in path.mapper.synonyms:
+        return ConfigError(f"{where}, but {owner}.{name} is a synonym. Name a column or hybrid.")
     if name in path.mapper.relationships:
         return ConfigError(f"{where}, but {owner}.{name} is a relationship. Name its columns.")
     known = [each for each in path.mapper.column_attrs.keys() if each not in private]  # noqa: SIM118
     return ConfigError(f"{where}, but {owner} has no column {name!r}. {did_you_mean(name, known)}")
+
+
+def listed(path: Path, name: str, where: str) -> Listed:
+    try:
+        column = Listed(getattr(path.entity, name))
+        tables = select(*path.key, column.attribute).get_final_froms()
+    except Exception as error:
+        raise ConfigError(f"{where}, but its hybrid {name!r} gives no SQL: {error}") from error
+    if len(tables) > 1:
+        raise ConfigError(
+            f"{where}, but {name!r} needs a join to another table, all of whose rows it would "
+            "read. Write its expression as a correlated subquery."
+        )
+    return column
 
 
 class Listed:
@@ -83,10 +102,18 @@ class Listed:
         return bool(getattr(self.attribute.expression, "nullable", True))
 
     @property
+    def is_null(self) -> ColumnElement[bool]:
+        """JSON has a null of its own, which reads the same."""
+        test: ColumnElement[bool] = self.attribute.is_(None)
+        if isinstance(self._stored, types.JSON):
+            return or_(test, cast(self.attribute, types.Text) == "null")
+        return test
+
+    @property
     def selected(self) -> ColumnElement[Any]:
         """No more of a long text than it takes to see that it must be cut."""
         is_long = self.field.kind == "text" and not 0 < (self._stored.length or 0) <= LONGEST
-        if is_long and not self._is_converted:
+        if is_long and type(self._type) in _PLAIN_TEXT and not compat.has_variants(self._type):
             return func.substr(self.attribute, 1, LONGEST + 1)
         selected: ColumnElement[Any] = self.attribute.label(None)
         return selected

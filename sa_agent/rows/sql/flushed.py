@@ -22,7 +22,7 @@ from sqlalchemy.sql import operators
 
 from ...change import Action
 from ...sql import compat
-from .images import Source, Values
+from .images import Source, Values, name_of
 
 Parameters = Sequence[Mapping[str, Any]]
 
@@ -40,12 +40,14 @@ class Touch:
 
 
 def inserted(
-    source: Source, statement: Any, parameters: Parameters, result: CursorResult[Any]
+    source: Source, statement: Insert, parameters: Parameters, result: CursorResult[Any]
 ) -> list[Touch] | None:
     table = source.table
-    if type(statement) is not Insert or compat.inserts_many(statement):  # or it may be an upsert
+    if not compat.is_plain_insert(statement):
         return None
-    given = [_given(table, statement, each) for each in parameters]
+    # A flush sends NULL for the columns that were not set.
+    sent = ({key: value for key, value in each.items() if value is not None} for each in parameters)
+    given = [_given(table, statement, each) for each in sent]
     if not table.primary_key:
         links = {column.name for column in table.c if column.foreign_keys}
         is_link = all(each and each.keys() <= links and None not in each.values() for each in given)
@@ -69,14 +71,17 @@ def about_to_change(
     """Locks the rows. ``columns`` are those of the table that may be recorded."""
     if (tests := _equalities(source.table, statement.whereclause)) is None:
         return None
-    key = [column.name for column in source.table.primary_key] or list(tests)
+    links = [c.name for c in source.table.c if c.foreign_keys or c.name in tests]
+    key = [column.name for column in source.table.primary_key] or links
     wheres = [
         {name: each.get(bind.key, bind.effective_value) for name, bind in tests.items()}
         for each in parameters
     ]
     if isinstance(statement, Delete):
-        rows = source.read(wheres, [*key, *(column.name for column in columns)], lock=True)
-        return [Touch(source, "delete", {name: row[name] for name in key}, row) for row in rows]
+        names = [*key, *(column.name for column in columns)]
+        rows = source.read(wheres, names, lock=source.can_lock(wheres))
+        gone = [Touch(source, "delete", {name: row[name] for name in key}, row) for row in rows]
+        return gone if len({name_of(touch.key) for touch in gone}) == len(gone) else None
 
     binds = {bind.key for bind in tests.values()}
     given = [
@@ -84,7 +89,6 @@ def about_to_change(
         for each in parameters
     ]
     names = [c.name for c in columns if c.name in given[0] or is_set_on_update(c)]
-    versions = tests.keys() - key if tests.keys() > set(key) else set()
     if tests.keys() >= set(key):
         pairs = zip(source.each(wheres, [*key, *names], lock=True), given, strict=True)
         found = [(row, each) for row, each in pairs if row]
@@ -93,13 +97,7 @@ def about_to_change(
     else:
         return None
     return [
-        Touch(
-            source,
-            "update",
-            {name: row[name] for name in key},
-            {name: row[name] for name in names},
-            {name: value for name, value in each.items() if name not in versions},
-        )
+        Touch(source, "update", {n: row[n] for n in key}, {n: row[n] for n in names}, each)
         for row, each in found
     ]
 

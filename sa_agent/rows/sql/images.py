@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, or_, select
+from sqlalchemy.exc import ProgrammingError
 
 from ..values import plain
 
@@ -44,6 +45,14 @@ class Source:
             rows = self.connection.execute(query, execution_options=self.options)
             found += [dict(zip(wanted, row, strict=True)) for row in rows]
         return found
+
+    def can_lock(self, keys: Sequence[Values]) -> bool:
+        """On PostgreSQL that takes the right to update, which a role that deletes may not have."""
+        try:
+            with self.connection.begin_nested():
+                return bool(self.read(keys[:_BATCH], [], lock=True))
+        except ProgrammingError:
+            return False
 
     def each(
         self, keys: Sequence[Values], names: Sequence[str], *, lock: bool

@@ -12,6 +12,8 @@ from sqlalchemy.orm import Mapper
 from ...config import did_you_mean
 from ...errors import ConfigError
 
+_NO_NAMES = r"[\"`\]\s]*(AS\s+\S+\s*)?\(?\s*(VALUES?|SELECT|WITH|TABLE|OVERRIDING)"
+
 
 class NamedColumns:
     """Each is a column, ``"table.column"``, or a ``"column"`` of any table."""
@@ -25,6 +27,16 @@ class NamedColumns:
             if isinstance(item, str) and "." not in item:
                 self._anywhere.add(item)
 
+    def add_references(self, mapper: Mapper[Any]) -> None:
+        """A foreign key holds the value of the column that it refers to."""
+        keys = [key for table in _tables(mapper) for key in table.foreign_keys if self._columns]
+        while found := {
+            (key.parent.table.fullname, key.parent.name)
+            for key in keys
+            if tuple(key.target_fullname.rsplit(".", 1)) in self._columns
+        }.difference(self._columns):
+            self._columns |= found
+
     def has(self, table: str | None, column: str) -> bool:
         return column in self._anywhere or (table, column) in self._columns
 
@@ -32,16 +44,19 @@ class NamedColumns:
         """Whether it names one of them, or inserts into a table of theirs with no names."""
         words = (re.escape(column) for _, column in self._columns)
         tables = (re.escape(table.rpartition(".")[2]) for table, _ in self._columns)
-        unnamed = (rf"{table}\W*\s(VALUES|SELECT)" for table in tables)
+        unnamed = (table + _NO_NAMES for table in tables)
         pattern = rf"(?<!\w)({'|'.join([*words, *unnamed])})(?!\w)"
         return bool(self._columns and re.search(pattern, sql, re.IGNORECASE))
 
 
+def _tables(mapper: Mapper[Any]) -> set[Table]:
+    mapped = {t for each in mapper.registry.mappers for t in each.tables if isinstance(t, Table)}
+    return {*mapper.registry.metadata.tables.values(), *mapped}
+
+
 def _by_name(mapper: Mapper[Any], name: str, where: str) -> list[Column[Any]]:
-    tables = {*mapper.registry.metadata.tables.values()}
-    tables |= {t for each in mapper.registry.mappers for t in each.tables if isinstance(t, Table)}
     by_name: dict[str, list[Column[Any]]] = {}
-    for column in (column for table in tables for column in table.c):
+    for column in (column for table in _tables(mapper) for column in table.c):
         table = column.table
         for prefix in {"", f"{table.name}.", f"{table.fullname}."}:
             by_name.setdefault(prefix + column.name, []).append(column)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ class Rules:
     generated: NamedColumns
     #: The names of a table's columns that hold conversations. All, if it is an agent's own.
     private: Callable[[Table], frozenset[str]]
+    #: The version counters that the ORM keeps, by table and column.
+    versions: Collection[tuple[str, str]]
 
     def columns(self, table: Table) -> list[Column[Any]]:
         private = self.private(table)
@@ -38,6 +40,8 @@ class NetRow:
     key: Values
     existed: bool
     exists: bool = True
+    #: If it ``existed`` too, it was deleted first.
+    is_inserted: bool = False
     old: Values = field(default_factory=dict)
     given: Values = field(default_factory=dict)
     new: Values = field(default_factory=dict)
@@ -56,6 +60,7 @@ def folded(log: Iterable[Touch | StatementWrite]) -> list[NetRow | StatementWrit
                 row := NetRow(touch.source, touch.key, touch.key, touch.action != "insert")
             )
         row.exists, row.given = touch.action != "delete", row.given | touch.given
+        row.is_inserted |= touch.action == "insert"
         row.old = touch.old | row.old if row.existed else {}
         if touch.action == "update":
             moved = {n: v for n, v in touch.given.items() if n in touch.key and v is not None}
@@ -71,7 +76,7 @@ def writes_of(items: Sequence[NetRow | StatementWrite], rules: Rules) -> list[Wr
         first = group[0]
         names = [*first.old] if first.existed else [*tables[first.source.table].columns]
         # To lock takes the right to update, which a ledger may not give.
-        found = first.source.each([row.key for row in group], names, lock=first.existed)
+        found = first.source.each([row.key for row in group], names, lock=not first.is_inserted)
         for row, values in zip(group, found, strict=True):
             row.new = values or row.old | row.given | row.key  # a policy may hide it now
     writes = (i if isinstance(i, StatementWrite) else tables[i.source.table].of(i) for i in items)
@@ -82,8 +87,9 @@ def lock_unchanged(items: Sequence[NetRow | StatementWrite]) -> bool:
     """After a rollback: whether the rows that were there are still as they were."""
     unchanged = True
     for group in _alike(item for item in items if isinstance(item, NetRow) and item.existed):
-        first = group[0]
-        found = first.source.each([row.first_key for row in group], [*first.old], lock=True)
+        first, keys = group[0], [row.first_key for row in group]
+        lock = (first.exists and not first.is_inserted) or first.source.can_lock(keys)
+        found = first.source.each(keys, [*first.old], lock=lock)
         for row, values in zip(group, found, strict=True):
             unchanged &= bool(values and all(_same(row.old[n], values[n]) for n in row.old))
     return unchanged
@@ -92,7 +98,9 @@ def lock_unchanged(items: Sequence[NetRow | StatementWrite]) -> bool:
 def _alike(rows: Iterable[NetRow]) -> Iterable[list[NetRow]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[row.source, row.existed, tuple(row.key), tuple(row.old)].append(row)
+        groups[
+            row.source, row.existed, row.exists, row.is_inserted, tuple(row.key), tuple(row.old)
+        ].append(row)
     return groups.values()
 
 
@@ -109,7 +117,10 @@ class _Cells:
         uniques += [index.columns for index in table.indexes if index.unique]
         self._unique = {column.name for column in table.primary_key}
         self._unique |= {columns[0].name for columns in uniques if len(columns) == 1}
-        self._parents = {key.parent.name: key.column.table.fullname for key in table.foreign_keys}
+        self._parents = {
+            key.parent.name: (key.column.table.fullname, key.column.name)
+            for key in table.foreign_keys
+        }
 
     def of(self, row: NetRow) -> RowWrite | None:
         action: Action = "insert" if not row.existed else "update" if row.exists else "delete"
@@ -125,9 +136,12 @@ class _Cells:
 
     def _is_automatic(self, row: NetRow, name: str) -> bool:
         column = self.columns[name]
+        if (self._name, name) in self._rules.versions:
+            return True
         if not row.exists:
             return is_set_on_update(column)
-        return name not in row.given and (row.existed or not _has_fixed_default(column))
+        is_fixed = row.is_inserted and (row.new.get(name) is None or _has_fixed_default(column))
+        return name not in row.given and not is_fixed
 
     def _cell(self, name: str, old: Any, new: Any, is_automatic: bool) -> Cell:
         return Cell(

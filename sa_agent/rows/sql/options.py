@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from sqlalchemy import Column
 from sqlalchemy.orm import Mapper
 
 from ...core.spec import Spec
@@ -23,6 +24,10 @@ class RowOptions:
         self.seen = Seen(mapper, spec.config.sees, private)
         self.readers = readers_of(mapper, spec.config.reads or {}, private)
         self.masked = NamedColumns(mapper, spec.config.mask, f"The mask of {spec.name}")
+        self.masked.add_references(mapper)
+        counted = (each for each in mapper.registry.mappers if each.version_id_generator)
+        columns = (each.version_id_col for each in counted)
+        self.versions = {(c.table.fullname, c.name) for c in columns if isinstance(c, Column)}
         for options in spec.methods.values():
             self.generated(options.generated)
 

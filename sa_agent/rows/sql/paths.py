@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import BinaryExpression, Column, ColumnElement, Select, and_, select, tuple_
-from sqlalchemy.orm import Mapper, RelationshipProperty, aliased
+from sqlalchemy.orm import Mapper, RelationshipProperty, Session, aliased
 from sqlalchemy.sql import operators
 
 from ...config import did_you_mean
@@ -57,6 +57,16 @@ class Path:
         if last.secondary is None and (_has_one_parent(last) or not self._before.is_to_many):
             return self._joined(identity, columns)  # which has none twice, and is much faster
         return select(*columns).where(_among(self.key, self._joined(identity, self.key)))
+
+    def narrowed(self, session: Session, identity: Sequence[Any]) -> tuple[Path, Sequence[Any]]:
+        """The rest of it, and where that starts, after any step to the first of several rows."""
+        for at, step in enumerate(self.steps, 1):
+            if step.order_by and not Path(self.root, self.steps[:at]).is_to_many:
+                head = Path(self.root, self.steps[:at])
+                query = head.select(identity, *head.key).order_by(*step.order_by).limit(1)
+                first = session.execute(query).first() or [None] * len(head.key)
+                return Path(head.mapper, self.steps[at:]).narrowed(session, tuple(first))
+        return self, identity
 
     @property
     def _before(self) -> Path:

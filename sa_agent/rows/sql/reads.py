@@ -17,7 +17,7 @@ from ...sql.dialects import support_for
 from ...state.encoding import dumps
 from ..sources import LONGEST_PAGE, Condition, Reading, Source, UnfitValue
 from ..values import shown
-from .columns import Listed, is_column, is_hybrid, no_such_column
+from .columns import Listed, is_column, is_hybrid, listed, no_such_column
 from .paths import Path
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -32,7 +32,7 @@ def readers_of(
     """By the name of each one's tool. ``private`` gives the attributes that hold a conversation."""
     ends = Counter(name.rpartition(".")[2] for name in reads)
     readers = {}
-    for name, listed in reads.items():
+    for name, names in reads.items():
         where, steps = f"The reads of {mapper.class_.__name__} has {name!r}", name.split(".")
         path = Path.of(mapper, steps, where)
         tool = "_".join(["read", *(steps if ends[steps[-1]] > 1 else steps[-1:])])
@@ -41,7 +41,7 @@ def readers_of(
                 f"{where}, whose tool would be {tool}. That name must be its own, in ASCII, and "
                 f"have up to {_LONGEST_NAME} characters: rename the relationship."
             )
-        columns = {each: _listed(path, each, where, private(path.mapper)) for each in listed}
+        columns = {each: _listed(path, each, where, private(path.mapper)) for each in names}
         fields = {each: column.field for each, column in columns.items()}
         readers[tool] = Reader(Source(tool, name, fields), path, columns)
     return readers
@@ -50,10 +50,7 @@ def readers_of(
 def _listed(path: Path, name: str, where: str, private: Collection[str]) -> Listed:
     if name in private or not (is_column(path, name) or is_hybrid(path, name)):
         raise no_such_column(path, name, where, private)
-    try:
-        return Listed(getattr(path.entity, name))
-    except Exception as error:
-        raise ConfigError(f"{where}, but its hybrid {name!r} gives no SQL: {error}") from error
+    return listed(path, name, where)
 
 
 class Reader:
@@ -65,7 +62,7 @@ class Reader:
     def read(self, session: Session, identity: Sequence[Any], reading: Reading) -> dict[str, Any]:
         read = self._totals if reading.count or reading.sum else self._page
         try:
-            return read(session, identity, reading)
+            return read(session, *self._path.narrowed(session, identity), reading)
         except StatementError as error:
             dialect = support_for(session.get_bind(self._path.mapper).dialect)
             is_unfit = not isinstance(error, DBAPIError) or dialect.is_about_a_value(error)
@@ -74,18 +71,20 @@ class Reader:
             raise
 
     def _totals(
-        self, session: Session, identity: Sequence[Any], reading: Reading
+        self, session: Session, path: Path, identity: Sequence[Any], reading: Reading
     ) -> dict[str, Any]:
         summed = {name: self._columns[name] for name in reading.sum}
-        totals = func.count(self._path.key[0]), *(column.summed for column in summed.values())
-        query = self._path.select(identity, *totals).where(*map(self._test, reading.where))
+        totals = func.count(path.key[0]), *(column.summed for column in summed.values())
+        query = path.select(identity, *totals).where(*map(self._test, reading.where))
         count, *values = list[Any](session.execute(query).one())
         sums = {n: shown(summed[n].total(v)) for n, v in zip(summed, values, strict=True)}
         return {"count": count, **({"sum": sums} if sums else {})}
 
-    def _page(self, session: Session, identity: Sequence[Any], reading: Reading) -> dict[str, Any]:
+    def _page(
+        self, session: Session, path: Path, identity: Sequence[Any], reading: Reading
+    ) -> dict[str, Any]:
         query = (
-            self._path.select(identity, *(column.selected for column in self._columns.values()))
+            path.select(identity, *(column.selected for column in self._columns.values()))
             .where(*map(self._test, reading.where))
             .order_by(*self._order(reading))
             .limit(reading.limit + 1)
@@ -113,7 +112,7 @@ class Reader:
         column, value = self._columns[condition.column], condition.value
         attribute: ColumnElement[Any] = column.attribute
         if value is None:
-            return attribute.is_(None) if condition.operator == "=" else attribute.is_not(None)
+            return column.is_null if condition.operator == "=" else ~column.is_null
         match condition.operator:
             case "contains":
                 return attribute.icontains(value, autoescape=True)

@@ -104,6 +104,8 @@ class Recorder:
                 touches = flushed.inserted(source, statement, many or [one], result)
             else:
                 touches = self._about_to[statement].pop()
+                if isinstance(statement, Delete) and result.rowcount == 0:
+                    touches = touches and []  # another had deleted what a snapshot still has
         if touches is not None:
             self._log += [(connection, touch) for touch in touches]
         elif isinstance(result, CursorResult) and self._is_recorded(statement, result.context):
@@ -111,7 +113,9 @@ class Recorder:
             defaults = {_column(column.key) for column in getattr(context.compiled, "prefetch", ())}
             given = getattr(context, "compiled_parameters", None) or []
             sets = [{k: v for k, v in each.items() if _column(k) not in defaults} for each in given]
-            self._note(connection, _table_of(statement), context.statement, sets, result.rowcount)
+            # SQLite counts the rows of a RETURNING only as they are fetched.
+            rows = -1 if result.returns_rows and not result.rowcount else result.rowcount
+            self._note(connection, _table_of(statement), context.statement, sets, rows)
 
     def _after_driver_sql(
         self, connection: Connection, cursor: Any, sql: str, given: Any, context: Any, many: bool

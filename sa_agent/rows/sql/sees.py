@@ -10,8 +10,8 @@ from sqlalchemy import inspect as inspect_orm
 from sqlalchemy.orm import Mapper, Session
 
 from ...errors import ConfigError
-from ..values import shown
-from .columns import Listed, is_column, no_such_column
+from ..values import seen
+from .columns import Listed, is_column, listed, no_such_column
 from .paths import Path
 
 
@@ -34,7 +34,7 @@ class Seen:
             if path.is_to_many:
                 raise ConfigError(f"{where}, which leads to many rows. List those in reads=.")
             if is_column(path, last) and last not in private(path.mapper):
-                self._columns.setdefault(path, {})[name] = Listed(getattr(path.entity, last))
+                self._columns.setdefault(path, {})[name] = listed(path, last, where)
             elif _is_property(path.mapper, last):
                 self._properties.setdefault(path, {})[name] = last
             else:
@@ -48,19 +48,22 @@ class Seen:
     def read(self, session: Session, row: Any) -> dict[str, Any]:
         identity, values = inspect_orm(row).identity, dict[str, Any]()
         for path, columns in self._columns.items():
-            query = path.select(identity, *(column.selected for column in columns.values()))
+            path, start = path.narrowed(session, identity)
+            query = path.select(start, *(column.selected for column in columns.values()))
             found = session.execute(query.limit(1)).first()
-            if found is None and not path.steps:  # loader criteria hide it, as from session.get()
+            # Loader criteria may hide the row itself, as they do from session.get().
+            if found is None and start is identity and not path.steps:
                 connection = session.connection(bind_arguments={"mapper": path.root})
                 found = connection.execute(query).first()
             values |= zip(columns, found or (), strict=False)
         for path, properties in self._properties.items():
             owner = row
             if path.steps:
-                owner = session.scalars(path.select(identity, path.entity)).unique().first()
+                path, start = path.narrowed(session, identity)
+                owner = session.scalars(path.select(start, path.entity)).unique().first()
             if owner is not None:
                 values |= {name: getattr(owner, last) for name, last in properties.items()}
-        return {name: shown(values.get(name)) for name in self._names}
+        return {name: seen(name, values.get(name)) for name in self._names}
 
 
 def _is_property(mapper: Mapper[Any], name: str) -> bool:
