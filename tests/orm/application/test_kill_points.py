@@ -156,7 +156,8 @@ def test_an_approval_whose_preview_no_longer_holds(desk, then, late):
             for approval in desk.load().agent.pending():
                 assert desk.paid() == []
                 desk.load().agent.approve(approval.id)
-        assert (desk.paid(), desk.load().agent.outcome(id)) == ([5], None)
+        record = desk.load().agent.outcome(id).metadata["approval"]
+        assert (desk.paid(), record["id"], record["outcome"]) == ([5], f"{id}r1", "success")
 
     at_every_point(desk, set_up, approve, check, 16)
 
