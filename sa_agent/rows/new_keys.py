@@ -87,25 +87,23 @@ class NewKeys:
         if write.action == "insert":
             key = [self._of_new_row(write.table, cell) for cell in key]
             cells = [cell for cell in cells if not self._is_new_key(cell)]
-        else:
-            key = [self._named(cell) for cell in key]
         cells = self._chosen(cells)
-        return replace(write, key=key, cells=cells if cells or write.action == "update" else key)
+        if write.action != "update" and all(cell.is_generated for cell in cells):
+            cells = [*(replace(cell, is_generated=False) for cell in key), *cells]  # it counts
+        return replace(write, key=key, cells=cells)
 
     def _of_new_row(self, table: str, cell: Cell) -> Cell:
         row = self._rows.get(((table, cell.column), _text(cell.new)))
         if row and not cell.refers_to:
-            return replace(cell, new=f"[new {row[1]}]", is_generated=False)
+            return replace(cell, new=f"[new {row[1]}]")
         return self._named(cell)
 
     def _chosen(self, cells: list[Cell]) -> list[Cell]:
-        return [
-            replace(cell, new="[generated]") if cell.is_generated else self._named(cell)
-            for cell in cells
-            if not cell.is_automatic
-        ]
+        return [self._named(cell) for cell in cells if not cell.is_automatic]
 
     def _named(self, cell: Cell) -> Cell:
+        if cell.is_generated and cell.new is not None:
+            return replace(cell, new="[generated]")
         text = _text(cell.new)
         if cell.refers_to:
             row = self._rows.get((cell.refers_to, text))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -64,7 +65,9 @@ def shown(value: Any) -> Any:
 
 def seen(name: str, value: Any) -> Any:
     """`shown`, for one that the app's own code may have given."""
-    if row := next(_rows_in(value := scrub(value), _DEEPEST), None):
+    with suppress(ValueError):  # too deep, which `plain` copes with
+        value = scrub(value)  # to read its iterators
+    if row := next(_rows_in(value, _DEEPEST), None):
         raise ConfigError(
             f"The sees has {name!r}, which gives a {row.__name__} with all its columns. Return "
             "plain values, or list the columns in sees= or reads=."

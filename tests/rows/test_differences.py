@@ -219,3 +219,38 @@ def test_anything_else_is_one(shop, what):
     assert (shop.everything(), "secret" in str(shop.app.stored())) == (before, False)
     assert ticket.agent.approve(new.id).pending == []
     assert shop.everything() != before
+
+
+def test_a_row_with_a_uuid_for_its_key_is_told_from_another(shop):
+    class Wallet(shop.app.Base):
+        __tablename__ = "wallets"
+        id: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+        cents: Mapped[int] = mapped_column(default=0)
+
+    keys = [uuid.uuid4(), uuid.uuid4()]
+    ticket = shop.doing(lambda t: setattr(t.session.get(Wallet, keys[0]), "cents", 5), **PREVIEW)
+    with shop.app.Session.begin() as session:
+        session.add_all(Wallet(id=key) for key in keys)
+    [old] = ticket.talk("Act").pending
+    assert [change.key for change in old.changes] == [str(keys.pop(0))]
+    [new] = ticket.agent.approve(old.id).pending
+    assert [change.key for change in new.changes] == [str(keys[0])]
+
+
+def test_a_new_row_counts_though_all_its_values_are_generated(one_shop):
+    count = [1]
+    ticket = one_shop.doing(
+        lambda t: t.session.add_all(one_shop.Refund(cents=5) for _ in range(count[0])),
+        **PREVIEW,
+        generated=["refunds.cents"],
+    )
+    [old] = ticket.talk("Act").pending
+    count[0] = 2
+    [new] = ticket.agent.approve(old.id).pending
+    assert ticket.agent.approve(new.id).pending == []
+
+
+def test_a_deleted_row_has_no_generated_value(one_shop):
+    ticket = one_shop.doing(lambda t: t.session.delete(t.order(2)), **PREVIEW, generated=["note"])
+    changes = ticket.talk("Act").pending[0].changes
+    assert [(c.old, c.new) for c in changes if c.column == "note"] == [("Lamp", None)]

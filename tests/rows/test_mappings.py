@@ -1,12 +1,13 @@
 """Attributes and relationships that are not quite what their columns hold."""
 
+import json
 import uuid
 from dataclasses import dataclass
 
 import pytest
 from sqlalchemy import JSON, ForeignKey, String, Uuid
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import Mapped, mapped_column, relationship, synonym
+from sqlalchemy.orm import Mapped, mapped_column, object_session, relationship, synonym
 
 from sa_agent import ConfigError, acts_as_agent
 from sa_agent.testing import call
@@ -85,3 +86,13 @@ def test_so_is_a_property_that_gives_a_whole_row(one_app):
     with pytest.raises(ConfigError, match="gives a Plan with all its columns"):
         account.ask("Hi")
     assert one_app.model.requests == []
+
+
+def test_a_value_that_is_nested_too_deep_is_shown_as_text(one_app):
+    account = open_account(one_app, sees=["latest.terms"])
+    object_session(account).get(type(account).plans.mapper, 3).terms = json.loads(
+        "[" * 300 + "]" * 300
+    )
+    object_session(account).commit()
+    account.ask("Hi")
+    assert '{"latest.terms":"[[[[' in one_app.sent[0]
