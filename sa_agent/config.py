@@ -11,7 +11,17 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypedDict, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeGuard,
+)
 
 from typing_extensions import TypeVar
 
@@ -276,9 +286,12 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
 
 
+def are_names(value: object) -> TypeGuard[Sequence[str]]:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
 def check_names(name: str, value: object, least: int = 0) -> None:
-    is_list = isinstance(value, list | tuple) and len(value) >= least
-    if not (is_list and all(isinstance(item, str) for item in cast(Sequence[Any], value))):
+    if not are_names(value) or len(value) < least:
         raise ConfigError(f"{name} must be a list of names, not {value!r}.")
 
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, overload
 
 from .approval import Approval
-from .config import check_seconds, period
+from .config import are_names, check_seconds, period
 from .errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -124,7 +124,7 @@ def _lifetime(expires: object) -> timedelta | None:
 def _names(unique_by: object) -> tuple[str, ...] | None:
     if unique_by is None:
         return None
-    if not isinstance(unique_by, list | tuple) or not all(isinstance(n, str) for n in unique_by):
+    if not are_names(unique_by):
         raise ConfigError(f"A tool's unique_by must be a list of argument names: {unique_by!r}.")
     return tuple(unique_by)
 

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from pydantic_ai.output import OutputSpec
 
 _LONGEST_NAME = 200
-_ROW_ONLY: tuple[str, ...]
-_ROW_ONLY = ("data_column", "accessor", "format", "gin_index", "history", "owner", "recall")
-_ROW_ONLY += ("sees", "reads", "audit", "mask")
+_ROW_ONLY = (
+    "data_column", "accessor", "format", "gin_index", "history", "owner", "recall", "sees", "reads",
+    "audit", "mask",
+)  # fmt: skip
 
 
 class Agent(AskMixin, Handle, Generic[Output]):

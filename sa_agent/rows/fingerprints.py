@@ -43,7 +43,7 @@ def preview_of(run: Run[Any], known: Collection[str], own_ids: Collection[str]) 
 def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
     """The columns in which a later run differs, as in ``update orders.refunded``."""
     ours, theirs = one["columns"], other["columns"]
-    first, later = (Span(each.get("began", 0), each.get("ended", 0)) for each in (one, other))
+    first, later = (Span(each["began"], each["ended"]) for each in (one, other))
 
     def agree(name: str) -> bool:
         # To set a column to now writes nothing if it holds that already, as it may hold today.

@@ -75,8 +75,8 @@ class NewKeys:
     def _is_new_key(self, cell: Cell) -> bool:
         if not cell.is_unique or cell.refers_to:
             return False
-        text = _text(cell.new)
-        is_random = _UUID.fullmatch(text) and _hex(text) not in {*self._known, *self._own_ids}
+        uuid = _hex(text := _text(cell.new))
+        is_random = _UUID.fullmatch(text) and not (uuid in self._known or uuid in self._own_ids)
         return cell.is_automatic or cell.is_generated or bool(is_random)
 
     def settled(self, write: Write) -> Write:

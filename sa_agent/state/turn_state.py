@@ -161,10 +161,8 @@ class TurnState:
 
     def idempotency_key(self, call: ToolCall, address: str) -> str:
         """The same for every attempt at one effect, even when the model is asked again."""
-        if request := self.request_for(call):
+        if request := self.request_for(call) or self._late:
             return digest(request.id)
-        if late := self._late:
-            return digest(late.id)
         repeats = 0
         asked: list[ToolCall] = []
         for entry in self.entries[: -len(self.since_response()) or None]:

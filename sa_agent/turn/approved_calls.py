@@ -62,8 +62,7 @@ def settle_refused(state: TurnState, call: ToolCall, part: ToolReturnPart, label
     is_untaken = part.retry and part.retry.cause != "model_retry"  # which may follow a run
     request = state.request_for(call)
     is_invalid = part.retry and part.retry.cause in ("model_retry", "validation_error")
-    if request in _edited(state) and is_invalid and call.id not in state.turn.started:
-        assert request is not None
+    if request and request in _edited(state) and is_invalid and call.id not in state.turn.started:
         raise _wrong(request, [("args", why.text)], label)
     if is_untaken:
         check_not_approved(state, call, label, why.text)

@@ -91,9 +91,12 @@ class Gate:
         lease, tools = self._lease, self._setup.tools
         if not _allows(lease, self._setup, call.name):
             raise Forbidden
-        confirm = tools.options_of(call.name).confirm
-        if is_approved or call.name in tools.confirm or not callable(confirm):
-            return not is_approved and call.name in tools.confirm
+        if is_approved:
+            return False
+        if call.name in tools.confirm:
+            return True
+        if not callable(confirm := tools.options_of(call.name).confirm):
+            return False
         return self.is_twin(call) or bool(lease.settled(confirm(lease.row, **args), "confirm"))
 
     async def consult(self, call: ToolCall, args: dict[str, Any], *, is_approved: bool) -> None:

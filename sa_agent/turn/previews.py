@@ -21,7 +21,7 @@ from ..tools import ToolContext, ToolOptions
 T = TypeVar("T")
 
 #: What was shown by an approval that was asked for in some other way, such as by a capability.
-_NOTHING = Preview([], {"columns": {}})
+_NOTHING = Preview([], {"began": 0, "ended": 0, "columns": {}})
 
 
 class LookAgain(Exception):

@@ -61,8 +61,8 @@ class Path:
     def narrowed(self, session: Session, identity: Sequence[Any]) -> tuple[Path, Sequence[Any]]:
         """The rest of it, and where that starts, after any step to the first of several rows."""
         for at, step in enumerate(self.steps, 1):
-            if step.order_by and not Path(self.root, self.steps[:at]).is_to_many:
-                head = Path(self.root, self.steps[:at])
+            head = Path(self.root, self.steps[:at])
+            if step.order_by and not head.is_to_many:
                 query = head.select(identity, *head.key).order_by(*step.order_by).limit(1)
                 first = session.execute(query).first() or [None] * len(head.key)
                 return Path(head.mapper, self.steps[at:]).narrowed(session, tuple(first))
