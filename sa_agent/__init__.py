@@ -23,6 +23,7 @@ from .memory.search import Hit
 from .orm.declare import AgentMixin, acts_as_agent
 from .state.fact import Fact
 from .state.message import Attachment, Message, Summary, ToolCall, Usage
+from .state.queued import Queued
 from .state.record import Erasure
 from .state.reply import Reply
 from .stores import Storage
@@ -50,6 +51,7 @@ __all__ = [
     "LeaseLost",
     "Message",
     "OverBudget",
+    "Queued",
     "Recall",
     "Reply",
     "ResultNeeded",

@@ -183,6 +183,7 @@ class AgentConfig(Generic[Output]):
     reads: Mapping[str, Sequence[str]] | None = None
     audit: bool = False
     mask: Sequence[Any] = ()
+    queue: bool = False
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if args:
@@ -221,6 +222,7 @@ class AgentConfig(Generic[Output]):
             ("send_names", bool, "True or False"),
             ("reads", Mapping | None, 'a dict, as in {"orders": ["id", "total"]}'),
             ("audit", bool, "True or False"),
+            ("queue", bool, "True or False"),
             ("mask", list | tuple, "a list of columns"),
         )
         for name, kind, wanted in kinds:

@@ -79,6 +79,15 @@ class UncommittedTurnWarning(UserWarning):
     """A turn had joined a transaction that was never committed, so it or its approval is lost."""
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether it comes from outside the code that was running, and so is no failure of that code.
+
+    Celery's soft time limit is an ordinary exception, which a signal raises at any line.
+    """
+    kinds = (kind.__name__ for kind in type(error).__mro__)
+    return not isinstance(error, Exception) or "SoftTimeLimitExceeded" in kinds
+
+
 def mentioning(name: str, error: E) -> E:
     """Note that an error's advice names an option or a method, as in ``wait=`` or ``pending()``."""
     vars(error)[_MENTIONED] = name

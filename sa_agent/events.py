@@ -1,4 +1,4 @@
-"""What ``stream()`` yields. Match on the class, or on ``type``."""
+"""What ``stream()`` and ``follow()`` yield. Match on the class, or on ``type``."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ __all__ = [
     "DoneEvent",
     "Event",
     "ReasoningEvent",
+    "ResetEvent",
     "TextEvent",
     "ToolCallEvent",
     "ToolResultEvent",
@@ -81,6 +82,13 @@ class DoneEvent(_OfMessage):
 
     reply: Reply[Any]
     type: Literal["done"] = "done"
+
+
+@dataclass(frozen=True, slots=True)
+class ResetEvent(_OfMessage):
+    """Only from ``follow()``: discard what has come for ``seq`` and later. It was not kept."""
+
+    type: Literal["reset"] = "reset"
 
 
 Event: TypeAlias = (

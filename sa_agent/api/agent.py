@@ -13,6 +13,7 @@ from ..config import AgentConfig, Commit, Output
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge
 from ..core.in_memory import DocumentCell, InMemoryRepository
 from ..core.in_store import StoreRepository
+from ..core.lease import own_turn
 from ..core.outbox import ConversationId, Outbox
 from ..core.protocols import Backend, Repository
 from ..core.spec import Spec
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 200
 _ROW_ONLY = (
     "data_column", "accessor", "format", "gin_index", "history", "owner", "recall", "sees", "reads",
-    "audit", "mask",
+    "audit", "mask", "queue",
 )  # fmt: skip
 
 
@@ -114,6 +115,9 @@ class AgentBackend:
 
     def announce(self, approvals: Sequence[Approval]) -> None:
         """They are saved, and no transaction can take them back."""
+
+    def is_in_tool(self) -> bool:
+        return own_turn(self.row) is not None
 
 
 async def _directly(function: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 from .. import formats
 from ..approval import Approval, Deferred
 from ..change import Change
-from ..config import Commit, TurnOptions, checked_options
+from ..config import Commit
 from ..core.lease import Lease, own_turn
 from ..core.outbox import await_problems
 from ..core.protocols import Repository
@@ -30,8 +30,9 @@ from ..state.turn_state import TurnState
 from ..turn.decisions import outcome_of
 from . import edits, redaction, snapshots
 from .overview import Overview, overview_of
+from .queueing import Queueing
 from .resend import resend
-from .turns import Turns, import_pydantic_ai
+from .turns import import_pydantic_ai
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Conversation(Turns):
+class Conversation(Queueing):
     """With the operations that run no model."""
 
     # Calls that run or wait.
@@ -319,10 +320,6 @@ class Conversation(Turns):
     async def sync(self) -> int:
         """Send the further stores all messages and facts again. Returns how many records."""
         return await resend(self._lease())
-
-    def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
-        checked_options({"commit": commit, "wait": wait}, TurnOptions)
-        return Lease(self._backend, self._bridge, commit, wait)
 
     async def _edit_or_amend(
         self,

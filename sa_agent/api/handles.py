@@ -12,7 +12,7 @@ from ..core.actors import actor_of
 from ..core.bridge import Work
 from ..core.protocols import Backend
 from ..errors import ApprovalNeeded, InputError, ResultNeeded
-from ..events import Event
+from ..events import Event, ResetEvent
 from ..state.reply import Reply
 from .conversation import Conversation
 
@@ -190,6 +190,11 @@ class _Reaching:
         """Who asked for the turn that is calling this code. None outside one."""
         return actor_of(self._agent_backend.row)
 
+    @property
+    def in_tool(self) -> bool:
+        """Whether the caller is one of this row's tools, or an event that their writes fire."""
+        return self._agent_backend.is_in_tool()
+
 
 class AsyncHandle(_Reaching):
     """A conversation, for a row of an ``AsyncSession``."""
@@ -229,6 +234,10 @@ class AsyncHandle(_Reaching):
     note = _awaitable(Conversation.note)
     recall = _awaitable(Conversation.recall)
     reindex = _awaitable(Conversation.reindex)
+    later = _awaitable(Conversation.later)
+    queued = _awaitable(Conversation.queued)
+    unqueue = _awaitable(Conversation.unqueue)
+    work = _awaitable(Conversation.work)
 
     stream = _async_stream(Conversation.talk)
     stream_approve = _async_stream(Conversation.approve)
@@ -237,6 +246,16 @@ class AsyncHandle(_Reaching):
     stream_resume = _async_stream(Conversation.resume)
     stream_regenerate = _async_stream(Conversation.regenerate)
     stream_edit = _async_stream(Conversation.edit)
+
+    async def follow(
+        self, after: int | None = 0, *, wait: float | None = None
+    ) -> AsyncGenerator[Event | ResetEvent, None]:
+        """The events of ``stream()`` for all after message ``after``, until the row is idle."""
+        bridge = self._agent_backend.loop_bridge("follow")
+        following = Conversation(self._agent_backend, bridge).follow(after, wait=wait)
+        async with aclosing(bridge.stream(following)) as events:
+            async for event in events:
+                yield event
 
     async def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""
@@ -291,6 +310,10 @@ class Handle(_Reaching):
     note = _blocking(Conversation.note)
     recall = _blocking(Conversation.recall)
     reindex = _blocking(Conversation.reindex)
+    later = _blocking(Conversation.later)
+    queued = _blocking(Conversation.queued)
+    unqueue = _blocking(Conversation.unqueue)
+    work = _blocking(Conversation.work)
 
     stream = _stream(Conversation.talk)
     stream_approve = _stream(Conversation.approve)
@@ -299,6 +322,15 @@ class Handle(_Reaching):
     stream_resume = _stream(Conversation.resume)
     stream_regenerate = _stream(Conversation.regenerate)
     stream_edit = _stream(Conversation.edit)
+
+    def follow(
+        self, after: int | None = 0, *, wait: float | None = None
+    ) -> Generator[Event | ResetEvent, None, None]:
+        """The events of ``stream()`` for all after message ``after``, until the row is idle."""
+        bridge = self._agent_backend.blocking_bridge("follow")
+        yield from bridge.iterate(
+            Conversation(self._agent_backend, bridge).follow(after, wait=wait)
+        )
 
     def fork(self, onto: T, *, commit: Commit | None = None, wait: float | None = None) -> T:
         """Copy the conversation onto a row or an ``Agent`` that has none, and return that."""

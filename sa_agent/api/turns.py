@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from ..config import PromptOptions, TurnOptions, checked_options
+from ..config import Commit, PromptOptions, TurnOptions, checked_options
 from ..core.bridge import Bridge
 from ..core.lease import Lease
 from ..core.protocols import Backend
@@ -29,6 +29,7 @@ from ..state.query import checked_seq, count
 from ..state.reply import Reply
 from ..state.rewording import reworded
 from ..turn import decisions, replacing, start
+from ..turn.attendant import Attendant
 
 if TYPE_CHECKING:
     from ..turn.turn import Turn
@@ -60,7 +61,7 @@ class Turns:
     ) -> Reply[Any]:
         """Take a turn."""
         given = checked_options({**options, "schema": schema}, PromptOptions)
-        entry, key = await _prompt(prompt, given), _key(given)
+        entry, key = await checked_prompt(prompt, given), checked_key(given)
         return await self._take(partial(start.with_prompt, entry, key), given, key is not None)
 
     async def resume(
@@ -139,7 +140,7 @@ class Turns:
         The prompt keeps its actor, name, metadata and attachments, unless others are given.
         """
         given = checked_options({**options, "schema": schema}, PromptOptions)
-        seq, new = checked_seq(seq), await _prompt(text, given)
+        seq, new = checked_seq(seq), await checked_prompt(text, given)
 
         def reword(old: Entry) -> Entry:
             content = new if "attachments" in given else reworded(old, new.text)
@@ -147,7 +148,7 @@ class Turns:
             actor = new.actor if "actor" in options else old.actor  # None is nobody
             return replace(content, name=name, metadata=metadata).asked_by(actor)
 
-        key = _key(given)
+        key = checked_key(given)
         return await self._take(partial(replacing.edit, seq, reword, key), given, key is not None)
 
     async def compact(
@@ -180,22 +181,33 @@ class Turns:
         return reply
 
     async def _turn(self, options: Mapping[str, Any]) -> Turn:
-        lease = Lease(self._backend, self._bridge, options.get("commit"), options.get("wait"))
+        lease = self._lease(options.get("commit"), options.get("wait"))
         await import_pydantic_ai()
         from ..turn.turn import Turn
 
-        return Turn(lease, options, events=self._events)
+        return Turn(lease, options, self._attendant(lease) or Attendant(), events=self._events)
+
+    def _attendant(self, lease: Lease) -> Attendant | None:
+        if not self._spec.config.queue:
+            return None
+        from ..queue.attendant import attendant_for
+
+        return attendant_for(lease)
+
+    def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
+        checked_options({"commit": commit, "wait": wait}, TurnOptions)
+        return Lease(self._backend, self._bridge, commit, wait)
 
 
 def _checked(options: Mapping[str, Any], schema: Any) -> dict[str, Any]:
     return checked_options({**options, "schema": schema}, TurnOptions)
 
 
-def _key(given: Mapping[str, Any]) -> str | None:
+def checked_key(given: Mapping[str, Any]) -> str | None:
     return digest(checked_text(given["key"], "key")) if "key" in given else None
 
 
-async def _prompt(text: str, given: Mapping[str, Any]) -> Entry:
+async def checked_prompt(text: str, given: Mapping[str, Any]) -> Entry:
     entry = Entry("user", checked_text(text, "The prompt"))
     name = checked_text(given["name"], "name") if "name" in given else None
     actor, metadata = checked_actor(given.get("actor")), checked_annotation(given.get("metadata"))

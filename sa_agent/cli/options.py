@@ -59,9 +59,13 @@ def add_safeguards(parser: argparse.ArgumentParser) -> None:
     add_wait(parser)
 
 
-def add_turn(parser: argparse.ArgumentParser) -> None:
+def add_language_model(parser: argparse.ArgumentParser) -> None:
     about = "as in openai:gpt-5 (default: the class's)"
     parser.add_argument("--model", dest="language_model", metavar="NAME", help=about)
+
+
+def add_turn(parser: argparse.ArgumentParser) -> None:
+    add_language_model(parser)
     add_wait(parser)
 
 

@@ -16,10 +16,10 @@ from ..api.handles import Handle, backend_of
 from ..errors import Busy, Cancelled, ConfigError, InputError, StateError, ToolError
 from ..orm import hidden_rows
 from ..orm.binding import binding_of
-from ..orm.queries import ModelQueries
+from ..orm.queries import ModelQueries, has_begun
 from ..orm.statements import is_free
 from ..sql.dialects import support_for
-from ..sql.expressions import has_document, same
+from ..sql.expressions import same
 from . import terminal
 from .errors import NoSuchRow, TurnFailed, UsageError, described
 from .keys import Key, value_for
@@ -53,10 +53,10 @@ class Rows:
         #: Whether to reach the rows that the app's loader criteria hide.
         self.with_hidden = False
         self.key_columns = [getattr(cls, name) for name in binding.identity_names]
-        data, _, lease = (getattr(cls, name) for name in binding.schema.attributes)
+        lease = getattr(cls, binding.schema.attributes[2])
         self.running: Condition = ~is_free(lease)
         self.stale: Condition = lease.is_not(None) & is_free(lease)
-        self._begun: Condition = has_document(data)
+        self._begun: Condition = has_begun(cls)
         self._schema_checked = False
 
     def of_owner(self, text: str | None) -> list[Condition]:

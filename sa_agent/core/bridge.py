@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from ..errors import Cancelled, ConfigError
-from ..events import Event
+from ..errors import Cancelled, ConfigError, is_interruption
+from ..events import Event, ResetEvent
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
@@ -34,7 +34,7 @@ class Bridge(Protocol):
     async def call(self, function: Callable[[], T]) -> T:
         """Run session work. Once begun it finishes, even if the awaiting task is cancelled."""
 
-    async def emit(self, event: Event) -> None:
+    async def emit(self, event: Event | ResetEvent) -> None:
         """Hand an event to the consumer of a stream, and wait until it asks for the next."""
 
     def wind_down(self) -> bool:
@@ -119,7 +119,7 @@ if hasattr(os, "register_at_fork"):
 class _Job:
     done: asyncio.Future[Any]
     function: Callable[[], Any] | None = None
-    event: Event | None = None
+    event: Any = None
 
 
 class ThreadBridge:
@@ -141,7 +141,7 @@ class ThreadBridge:
             raise error
         return value
 
-    async def emit(self, event: Event) -> None:
+    async def emit(self, event: Event | ResetEvent) -> None:
         job = _Job(asyncio.get_running_loop().create_future(), event=event)
         self._mail.put(job)
         await job.done
@@ -196,6 +196,8 @@ class ThreadBridge:
                 with self._lock:
                     outcome = (job.function(), None)
             except Exception as error:
+                if is_interruption(error):
+                    raise
                 outcome = (None, error)
         job.done.get_loop().call_soon_threadsafe(_resolve, job.done, outcome)
 
@@ -246,7 +248,7 @@ class LoopBridge:
         value: T = await self._run_sync(function)
         return value
 
-    async def emit(self, event: Event) -> None:
+    async def emit(self, event: Event | ResetEvent) -> None:
         job = _Job(asyncio.get_running_loop().create_future(), event=event)
         self._mail.put_nowait(job)
         await job.done

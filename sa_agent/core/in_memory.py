@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeVar
 
+from ..errors import is_interruption
 from ..formats import open_column
 from ..state.document import Changes, Document, to_text
+from ..state.encoding import digest
 from ..state.entry import Entry
 from ..state.query import Query
 from ..state.record import LogItem
@@ -40,6 +42,9 @@ class DocumentRepository(ABC):
         """The document, as JSON data or text."""
 
     @abstractmethod
+    def _is_held(self) -> bool: ...
+
+    @abstractmethod
     def _take(self, *, read: bool) -> Any:
         """The same, for a claim. Raises `TryAgain` if a turn is running."""
 
@@ -58,6 +63,10 @@ class DocumentRepository(ABC):
 
     def load(self, reader: Callable[[Document], T]) -> T:
         return reader(open_column(self._get(), self.label))
+
+    def peek(self) -> tuple[Hashable, bool]:
+        is_running = self._is_held()
+        return digest(self._get()), is_running
 
     def claim(
         self,
@@ -86,6 +95,8 @@ class DocumentRepository(ABC):
         try:
             return function()
         except Exception as error:
+            if is_interruption(error):
+                raise
             return error
 
     def save(
@@ -110,6 +121,8 @@ class DocumentRepository(ABC):
         try:
             outcome = change(state)
         except Exception as error:
+            if is_interruption(error):
+                raise
             outcome = error
             state.revert(before)
         self._write(state.document, hold=True)
@@ -164,6 +177,9 @@ class InMemoryRepository(DocumentRepository):
 
     def _get(self) -> Any:
         return self._cell.get()
+
+    def _is_held(self) -> bool:
+        return self._cell.holder is not None
 
     def _take(self, *, read: bool) -> Any:
         with _turnstile:

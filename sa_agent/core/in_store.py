@@ -158,6 +158,9 @@ class StoreRepository(DocumentRepository):
         self._read()
         return self._held.get("document")
 
+    def _is_held(self) -> bool:
+        return self._read()
+
     def _take(self, *, read: bool) -> Any:
         if not read:
             self._text, self._held = self._load(patient=False), {}

@@ -45,10 +45,13 @@ def outage_patience(config: AgentConfig[Any]) -> float:
     return max(config.lease, PATIENCE)
 
 
+def enclosing_turns() -> list[Lease]:
+    return [turn for turn in _enclosing.get() if turn.repository.holding]
+
+
 def own_turn(row: object) -> Lease | None:
     """The row's turn, if the running code is one of its tools."""
-    turns = (turn for turn in _enclosing.get() if turn.row is row)
-    return next((turn for turn in turns if turn.repository.holding), None)
+    return next((turn for turn in enclosing_turns() if turn.row is row), None)
 
 
 def calling_turn(row: object) -> Lease:

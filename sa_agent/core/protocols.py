@@ -86,6 +86,9 @@ class Repository(Protocol):
     def load(self, reader: Callable[[Document], T]) -> T:
         """Read without the lease."""
 
+    def peek(self) -> tuple[Hashable, bool]:
+        """Something that changes with each save, and whether a turn is running, as of now."""
+
     def claim(
         self,
         change: Change[tuple[T, bool]],
@@ -153,6 +156,9 @@ class Backend(Protocol):
 
     def announce(self, approvals: Sequence[Approval]) -> None:
         """An ``ApprovalNeeded`` is about to be raised with these."""
+
+    def is_in_tool(self) -> bool:
+        """Whether the running code is a tool of this conversation's, or saves what one wrote."""
 
 
 def turn_state(repository: Repository, document: Document) -> TurnState:

@@ -15,7 +15,7 @@ from sqlalchemy import URL, Connection, Table, inspect
 from ..errors import ConfigError
 from ..orm.binding import binding_of
 from ..orm.schema import AgentSchema, schemas_of
-from ..sql.names import FACTS, PASSAGES, VECTORS, child_name
+from ..sql.names import FACTS, PASSAGES, QUEUE, VECTORS, child_name
 from . import plugin
 from .compare import ONLY
 from .compare.removed import is_memory_table
@@ -79,7 +79,7 @@ def _only(schema: AgentSchema, context: MigrationContext) -> dict[str, Any]:
     tables = _with_missing(context.connection, tables_of(schema))
     default = context.dialect.default_schema_name
     places = {None if table.schema == default else table.schema for table in tables}
-    perhaps_former = {child_name(schema.table, suffix) for suffix in (FACTS, PASSAGES, VECTORS)}
+    perhaps_former = {child_name(schema.table, end) for end in (FACTS, PASSAGES, VECTORS, QUEUE)}
 
     def include_name(name: str | None, kind: str, parents: Any) -> bool:
         if kind == "table":

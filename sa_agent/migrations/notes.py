@@ -43,6 +43,8 @@ def note(schema: AgentSchema) -> OperationGroup:
     if schema.passages and (vectors := schema.passages.tables.vectors) is not None:
         sizes = " ".join(map(str, schema.passages.tables.indexed_sizes))
         facts.append(f"{vectors.name} (HNSW for {sizes or 'none'})")
+    if schema.queue:
+        facts.append(schema.queue.table.name)
     return OperationGroup([Templated("note", subject_of(schema), facts=facts)], undo=[])
 
 

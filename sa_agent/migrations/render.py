@@ -12,7 +12,7 @@ from sqlalchemy import Column, DateTime, Enum, Table, TypeDecorator
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.types import TypeEngine
 
-from ..sql.names import FACTS, MESSAGES, PASSAGES, child_name
+from ..sql.names import FACTS, MESSAGES, PASSAGES, QUEUE, child_name
 from ..sql.types import MYSQL, Embedding, UtcDateTime
 from .compat import render_default, render_op, render_type, variants_of, without_variants
 from .ops import KeepingIds, OnDialect, OperationGroup, Templated
@@ -64,7 +64,9 @@ class TypeRenderer:
         self._theirs: Any = theirs._theirs if isinstance(theirs, TypeRenderer) else theirs
         self._used = {type(column.type) for table in tables for column in table.columns}
         self._children = {
-            child_name(table, suffix) for table in tables for suffix in (MESSAGES, FACTS, PASSAGES)
+            child_name(table, suffix)
+            for table in tables
+            for suffix in (MESSAGES, FACTS, PASSAGES, QUEUE)
         }
 
     def __call__(self, kind: str, item: Any, context: AutogenContext) -> Any:

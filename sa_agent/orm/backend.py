@@ -17,6 +17,7 @@ from ..approval import Approval
 from ..config import Commit
 from ..core.bridge import BlockingBridge, LoopBridge, ThreadBridge, Work
 from ..core.in_memory import DocumentCell, InMemoryRepository
+from ..core.lease import enclosing_turns, own_turn
 from ..core.protocols import Repository
 from ..errors import ConfigError, StateError
 from ..events import Event
@@ -24,7 +25,7 @@ from ..sql.compat import await_only, greenlet_spawn, in_greenlet
 from . import announced
 from .binding import Binding, binding_of
 from .repository import RowRepository
-from .transactions import not_strict
+from .transactions import IN_TOOL, not_strict
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class RowBackend:
         if in_greenlet():  # a sync tool method, or AsyncSession.run_sync
             return _GreenletBridge(session.info.setdefault(_LOCK, asyncio.Lock()))
         twin = f"a{method}" if method in ("talk", "ask") else f"{self._accessor}.aio.{method}"
-        use = "async for event in" if method.startswith("stream") else "await"
+        use = "async for event in" if method.startswith(("stream", "follow")) else "await"
         raise ConfigError(
             f"{self._binding.label(self._state)} is in an AsyncSession. "
             f"Use `{use} row.{twin}(...)`."
@@ -78,6 +79,12 @@ class RowBackend:
     def announce(self, approvals: Sequence[Approval]) -> None:
         if session := self._state.session:
             announced.note_raised(session, approvals)
+
+    def is_in_tool(self) -> bool:
+        state = self._state
+        keys = [getattr(inspect(turn.row, False), "key", None) for turn in enclosing_turns()]
+        keys += [state.session.info.get(IN_TOOL)] if state.session else []
+        return own_turn(self.row) is not None or (state.key is not None and state.key in keys)
 
     @property
     def _accessor(self) -> str:

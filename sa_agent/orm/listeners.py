@@ -45,9 +45,12 @@ def install(binding: Binding) -> None:
     has_shared = binding.schema.facts is not None or binding.spec.sink
     if has_shared and not event.contains(Mapper, "before_delete", _follow_owner):
         event.listen(Mapper, "before_delete", _follow_owner)
+    if binding.schema.history or binding.schema.queue:
+        # A deleted row may have had a new one's key. This comes before the app's own listeners.
+        event.listen(mapper, "after_insert", _delete_children, insert=True)
+        event.listen(mapper, "before_delete", _delete_children)
     if binding.schema.history:
         event.listen(mapper, "after_insert", _move_first_messages)
-        event.listen(mapper, "before_delete", _delete_messages)
 
 
 def check_when_configured(binding: Binding) -> None:
@@ -148,8 +151,6 @@ def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) 
     binding, state = binding_of(mapper.class_), inspect(row)
     schema, key = binding.schema, binding.key_of(state)
     assert schema.history is not None
-    if not support_for(connection.dialect).cascades:  # a deleted row may have had this key
-        schema.delete_messages(connection, key)
     document = open_column(state.dict.get(schema.attributes[0]), binding.label(state))
     if document.in_table:
         raise StateError(
@@ -169,10 +170,10 @@ def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) 
         set_committed_value(row, schema.attributes[0], value)
 
 
-def _delete_messages(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     binding = binding_of(mapper.class_)
     if not support_for(connection.dialect).cascades:
-        binding.schema.delete_messages(connection, binding.key_of(inspect(row)))
+        binding.schema.delete_children(connection, binding.key_of(inspect(row)))
 
 
 def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from sqlalchemy import (
     BigInteger,
@@ -50,6 +50,9 @@ from .binding import Binding, binding_of
 from .statements import is_free
 from .transaction_end import on_transaction_end
 from .transactions import Transactions
+
+if TYPE_CHECKING:
+    from ..queue.sql.table import QueueTable
 
 #: The default of ``owner=``. None would be a row's missing owner, which matches nothing.
 _ANY: Any = object()
@@ -91,6 +94,17 @@ class ModelQueries:
         """True of rows where ``resume()`` has work to do and no live worker is doing it."""
         lease = getattr(self._cls, self._binding.schema.attributes[2])
         return and_(is_free(lease), self._number("unfinished") > 0)
+
+    @property
+    def due(self) -> ColumnElement[bool]:
+        """True of rows where ``work()`` has something to do and no live worker is doing it."""
+        lease, queue = getattr(self._cls, self._binding.schema.attributes[2]), self._queue
+        return and_(queue.has(self._key(), queue.is_awake()), is_free(lease))
+
+    @property
+    def failed(self) -> ColumnElement[bool]:
+        """True of rows with a queued prompt that was given up."""
+        return self._queue.has(self._key(), self._queue.table.c.status == "failed")
 
     @property
     def total_tokens(self) -> ColumnElement[int]:
@@ -236,6 +250,10 @@ class ModelQueries:
             )
         return history
 
+    @property
+    def _queue(self) -> QueueTable:
+        return queue_table(self._cls)
+
     def _key(self) -> list[Any]:
         return [getattr(self._cls, name) for name in self._binding.key_names]
 
@@ -254,7 +272,7 @@ class ModelQueries:
             raise InputError("owner cannot be None: rows without an owner belong to nobody.")
         if owner is not _ANY:
             check_owner(self._cls, owner)
-        begun = has_document(getattr(self._cls, self._binding.schema.attributes[0]))
+        begun = has_begun(self._cls)
         return [begun] if owner is _ANY else [begun, same(self._owner(), owner)]
 
     def _from_messages(self, statement: Select[Any], query: Query, owner: Any) -> Select[Any]:
@@ -283,6 +301,35 @@ def _check_sync(session: Session) -> None:
             "This takes a Session. With an AsyncSession, use "
             "`await session.run_sync(Model.agent.erase, owner=...)`, and likewise for others."
         )
+
+
+def queue_table(cls: Any) -> QueueTable:
+    from ..queue.protocols import no_queue
+
+    if (queue := binding_of(cls).schema.queue) is None:
+        raise no_queue(binding_of(cls).spec.name)
+    return queue
+
+
+def longest_due(cls: Any, most: int) -> Select[Any]:
+    """The keys of the rows that are due, by the index alone. One may come up more than once."""
+    binding, queue = binding_of(cls), queue_table(cls)
+    return (
+        select(*(getattr(cls, name) for name in binding.identity_names))
+        .join_from(cls, queue.table, queue.is_of(binding.key_attributes))
+        .where(queue.is_awake(), is_free(getattr(cls, binding.schema.attributes[2])))
+        .order_by(queue.table.c.wake_at)
+        .limit(most)
+    )
+
+
+def has_begun(cls: Any) -> ColumnElement[bool]:
+    """True of rows for which anything is held."""
+    binding = binding_of(cls)
+    begun = has_document(getattr(cls, binding.schema.attributes[0]))
+    if queue := binding.schema.queue:
+        return or_(begun, queue.has([getattr(cls, name) for name in binding.key_names]))
+    return begun
 
 
 def owner_column(cls: type) -> Any:

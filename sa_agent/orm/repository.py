@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
@@ -37,6 +37,9 @@ from .fence import Fence, is_cancelled_in, open_turn_in
 from .lost_commit import Trace
 from .transaction_end import on_transaction_end
 from .transactions import Transactions
+
+if TYPE_CHECKING:
+    from .row_queue import RowQueue
 
 T = TypeVar("T")
 
@@ -95,6 +98,15 @@ class RowRepository:
     def load(self, reader: Callable[[Document], T]) -> T:
         with self._transactions.run(write=False):
             return reader(self._read())
+
+    def peek(self) -> tuple[int, bool]:
+        transactions = self._transactions
+        with transactions.run():
+            transactions.forget_snapshot()
+            found = transactions.connection().execute(self._statements.peek, transactions.key)
+            if (row := found.first()) is None:
+                raise RowMissing
+        return abs(row.revision or 0), not row.free
 
     def claim(
         self,
@@ -204,7 +216,15 @@ class RowRepository:
         if self._lease_committed:
             self._transactions.leave_session()
 
-    # What `memory.protocols` and `rows.protocols` look for.
+    # What the `protocols` of `memory`, `rows` and `queue` look for.
+
+    @cached_property
+    def queue(self) -> RowQueue | None:
+        if (table := self._schema.queue) is None:
+            return None
+        from .row_queue import RowQueue
+
+        return RowQueue(table, self._binding, self._transactions, self._row, self._read)
 
     @cached_property
     def access(self) -> object:
@@ -299,11 +319,11 @@ class RowRepository:
                 connection.execute(self._statements.move_lease, self._transactions.key | had | new)
 
     def _write(self, document: Document, *, hold: bool) -> None:
-        """The document, and with it the history table, the recall index and the outbox."""
+        """The document, and with it the history table, the index, the queue and the outbox."""
         transactions, schema, history = self._transactions, self._schema, self._schema.history
         if transactions.joined:
             transactions.session.flush()
-        connection, key = transactions.connection(), transactions.key
+        connection, key, had = transactions.connection(), transactions.key, self.holding
         if history:
             history.keep_annotations(connection, key, document)
         changes, entries = document.take_changes(), document.messages
@@ -330,6 +350,8 @@ class RowRepository:
                 history.insert(connection, rows)
         if schema.passages:
             schema.passages.add(connection, key, entries, changes.notes)
+        if self.queue:
+            self.queue.follow_save(document, changes, had=had, hold=hold)
         sizes.advise_table(schema, text, self.label)
 
         self._written[schema.attributes[0]] = stored if schema.holds_json else text

@@ -1,11 +1,11 @@
-"""What an agent adds to the app's metadata: three columns, and perhaps a history table."""
+"""What an agent adds to the app's metadata: three columns, and perhaps tables."""
 
 from __future__ import annotations
 
 import inspect
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import JSON, BigInteger, Column, Connection, Index, String, Table, TypeDecorator
 from sqlalchemy.exc import DBAPIError
@@ -22,10 +22,13 @@ from ..sql.names import name_on
 from ..sql.tables import Key, is_child
 from ..sql.types import UtcDateTime, data_type
 
+if TYPE_CHECKING:
+    from ..queue.sql.table import QueueTable
+
 #: The key in ``Table.info`` of the `AgentSchema` objects on that table, by data column name.
 INFO_KEY = "sa_agent"
 
-_STORAGE_OPTIONS = ("data_column", "format", "gin_index", "history", "recall")
+_STORAGE_OPTIONS = ("data_column", "format", "gin_index", "history", "recall", "queue")
 _MISSING = re.compile(
     "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
 )
@@ -45,6 +48,7 @@ class AgentSchema:
     history: HistoryTable | None
     facts: Table | None = None
     passages: Passages | None = None
+    queue: QueueTable | None = None
 
     def __post_init__(self) -> None:
         #: The mapped names of the three columns.
@@ -56,6 +60,7 @@ class AgentSchema:
         """The tables that the agent adds, each after those it refers to."""
         tables = [self.history.table] if self.history else []
         tables += self.passages.tables.tables if self.passages else []
+        tables += [self.queue.table] if self.queue else []
         return tables if self.facts is None else [*tables, self.facts]
 
     def is_missing_in(self, error: DBAPIError) -> bool:
@@ -78,6 +83,12 @@ class AgentSchema:
             self.passages.delete(connection, key, span)
         if self.history:
             self.history.delete(connection, key, span)
+
+    def delete_children(self, connection: Connection, key: Key) -> None:
+        """All that the foreign keys would, where they may be off."""
+        self.delete_messages(connection, key)
+        if self.queue:
+            self.queue.delete(connection, key)
 
     def check_shared(self, cls: type, config: AgentConfig[Any]) -> None:
         shares_facts = self.facts is not None or (config.facts and config.owner)
@@ -172,6 +183,10 @@ def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentS
         schema.passages = Passages(RecallTables(table, key, config.recall), history)
     if config.facts and config.owner:
         schema.facts = facts_table(table, mapper.columns[config.owner])
+    if config.queue:
+        from ..queue.sql.table import QueueTable
+
+        schema.queue = QueueTable(table, key)
     return schema
 
 

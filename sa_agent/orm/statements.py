@@ -56,6 +56,7 @@ class Statements:
             free.label("free"),
         ).where(this_row)
         self.free = free
+        self.queue_status = schema.queue.status_query(self.peek) if schema.queue else None
 
         # Only a real change should move the app's updated_at.
         self.on_update = [c for c in table.c if c.onupdate is not None]

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from ..core.protocols import Hook, TryAgain
 from ..core.time_limit import TimeLimit
-from ..errors import ConfigError
+from ..errors import ConfigError, is_interruption
 from . import hidden_rows
 from .binding import Binding
 from .refresh import LoadedAttributes
@@ -33,7 +33,7 @@ def run_tool(
     savepoint = session.begin_nested()
     root = session.get_transaction()
     try:
-        with _guarded(session, label):
+        with _guarded(session, row, label):
             result = tool()
             session.flush()
             if session.get_transaction() is not root:
@@ -53,7 +53,7 @@ def run_tool(
             raise
         while session.get_nested_transaction() not in (savepoint.parent, None):
             session.get_nested_transaction().rollback()  # type: ignore[union-attr]
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or is_interruption(error):
             raise
         # The rollback leaves what was only read, though a collection may list a row that is gone.
         LoadedAttributes(session, session.identity_map.values(), row).expire()
@@ -83,6 +83,8 @@ def attempt(transactions: Transactions, function: Callable[[], T]) -> T | Except
         if transactions.can_retry(error):
             raise
         savepoint.rollback()
+        if is_interruption(error):
+            raise
         return error
     savepoint.commit()
     return result
@@ -106,20 +108,20 @@ def within(limit: TimeLimit, transactions: Transactions, tool: Callable[[], T]) 
             transactions.session.flush()  # which may wait for a lock
             return result
     except Exception as error:
-        if limit.left <= 0 and not transactions.joined:
+        if limit.left <= 0 and not (transactions.joined or is_interruption(error)):
             raise TryAgain(error) from error
         raise
 
 
 @contextmanager
-def _guarded(session: Session, label: str) -> Iterator[None]:
+def _guarded(session: Session, row: Any, label: str) -> Iterator[None]:
     ours = session.get_nested_transaction()
 
     def refuse_commit(session: Session) -> None:
         if session.get_nested_transaction() in (ours, None):
             raise _not_the_tools(label, "commit")
 
-    nested, session.info[IN_TOOL] = session.info.get(IN_TOOL), True
+    nested, session.info[IN_TOOL] = session.info.get(IN_TOOL), inspect(row).key
     event.listen(session, "before_commit", refuse_commit)
     try:
         yield

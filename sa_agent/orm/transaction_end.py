@@ -23,6 +23,7 @@ _KEY = "sa_agent.outcomes"
 class _Expected:
     transaction: SessionTransaction | None
     lost: str | None
+    committing: Callable[[], object] | None
     committed: Callable[[], object] | None
     undone: Callable[[], object] | None
     reverted: Callable[[], object] | None
@@ -33,24 +34,27 @@ def on_transaction_end(
     session: Session,
     *,
     lost: str | None = None,
+    committing: Callable[[], object] | None = None,
     committed: Callable[[], object] | None = None,
     undone: Callable[[], object] | None = None,
     reverted: Callable[[], object] | None = None,
 ) -> None:
     """Call ``committed`` after the commit. If the session closes instead, warn of ``lost``.
 
-    A rollback, of the transaction or of the savepoint that is open now, cancels both. Unless the
-    transaction commits, ``undone`` is called when it ends. ``reverted`` is called then after
+    ``committing`` comes just before the commit, where even an async session can run statements.
+    A rollback, of the transaction or of the savepoint that is open now, cancels all three. Unless
+    the transaction commits, ``undone`` is called when it ends. ``reverted`` is called then after
     either kind of rollback.
     """
     if not session.in_transaction():
         compat.autobegin(session)
     if _KEY not in session.info:
         watch = session.info[_KEY] = _Watch()
+        event.listen(session, "before_commit", watch.committing)
         event.listen(session, "after_commit", watch.committed)
         event.listen(session, "after_rollback", watch.rolled_back)
         event.listen(session, "after_transaction_end", watch.ended)
-    expected = _Expected(_innermost(session), lost, committed, undone, reverted)
+    expected = _Expected(_innermost(session), lost, committing, committed, undone, reverted)
     session.info[_KEY].expected.append(expected)
 
 
@@ -74,6 +78,14 @@ class _Watch:
     def __init__(self) -> None:
         self.expected: list[_Expected] = []
         self._committed = False
+
+    def committing(self, session: Session) -> None:
+        if session.in_nested_transaction():
+            return
+        for at, item in enumerate(self.expected):  # which reaches those that these add
+            if item.committing and not item.is_rolled_back:
+                item.committing()
+                self.expected[at] = replace(item, committing=None)
 
     def committed(self, session: Session) -> None:
         self._committed = not session.in_nested_transaction()  # it fires for savepoints too

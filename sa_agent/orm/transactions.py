@@ -15,7 +15,7 @@ from sqlalchemy.orm.exc import ObjectDeletedError
 from ..config import Commit
 from ..core.lease import outage_patience
 from ..core.protocols import TryAgain, Unreachable
-from ..errors import AgentError, Busy, ConfigError, StateError
+from ..errors import AgentError, Busy, ConfigError, StateError, is_interruption
 from ..sql import compat
 from ..sql.dialects import required_support
 from ..sql.dialects.base import RowMissing, WouldBlockHolder
@@ -26,6 +26,7 @@ from .refresh import LoadedAttributes
 from .request_settings import HIDDEN, RequestSettings
 from .transaction_end import on_transaction_end
 
+#: In ``session.info`` while a tool's step runs: the identity key of the tool's row.
 IN_TOOL = "sa_agent.in_tool"
 
 
@@ -57,7 +58,7 @@ class Transactions:
         self._unrestored: LoadedAttributes | None = None
         # The rest are of the latest transaction.
         self._connection: Connection | None = None
-        self._writing = self._refreshed = False
+        self._writing = self._joins_tools = self._refreshed = False
         self._unpin: Callable[[], object]
 
     @property
@@ -90,13 +91,14 @@ class Transactions:
         self._connection = connection
         return connection
 
-    def run(self, *, write: bool = True) -> Self:
+    def run(self, *, write: bool = True, joins_tools: bool = False) -> Self:
         """For ``with``: all of the block or none. Raises `TryAgain` if it may pass another time.
 
+        With ``joins_tools``, it is part of a tool's step whatever ``commit`` says.
         This is no ``@contextmanager``, which cannot pass on an app's frozen exception.
         """
         self.wrote, self.trace, self._connection, self._refreshed = False, None, None, False
-        self._writing = write
+        self._writing, self._joins_tools = write, joins_tools
         return self
 
     def __enter__(self) -> None:
@@ -183,6 +185,10 @@ class Transactions:
         can_retry = isinstance(error, Exception) and self.can_retry(error)
         if not self.joined:
             self._undo(error)
+        if isinstance(error, RowMissing) and self._row is not None and inspect(self._row).pending:
+            raise ConfigError(
+                f"This event comes before {self.label} is inserted. Use after_insert."
+            ) from None
         if isinstance(error, RowMissing | ObjectDeletedError):
             hint = f", or a policy hides it. {HIDDEN}" if self.dialect.has_row_security else "."
             raise StateError(f"{self.label} is no longer in the database{hint}") from None
@@ -193,12 +199,14 @@ class Transactions:
 
     def locate(self) -> None:
         state = inspect(self._row)
-        if state.pending:
+        if state.pending and not compat.is_flushing(self.session):
             self.session.flush()
         self.key, self.tenant = self._binding.key_of(state), self._binding.tenant(self.connection())
 
     def _joins(self) -> bool:
         session, in_tool = self.session, self.session.info.get(IN_TOOL)
+        if compat.is_flushing(session) or (in_tool and self._joins_tools):
+            return True
         if self._commit == "strict":
             self._check_strict()
         if self._commit is False or in_tool:
@@ -300,7 +308,7 @@ class Transactions:
         return isinstance(error, Exception) and (invalidated or said)
 
     def can_retry(self, error: Exception) -> bool:
-        if self.joined or isinstance(error, TryAgain):
+        if self.joined or isinstance(error, TryAgain) or is_interruption(error):
             return False
         return self._is_dropped(error) or self.is_contention(error)
 

@@ -39,6 +39,14 @@ class DatabaseNow(_Spelled):
     spelling = "now"
 
 
+class StatementTime(_Spelled):
+    """The same as the statement began, which an index can be searched by."""
+
+    inherit_cache = True
+    type = UtcDateTime()
+    spelling = "statement_time"
+
+
 class StartOfHour(_Spelled):
     inherit_cache = True
     type = UtcDateTime()

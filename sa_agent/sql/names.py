@@ -15,6 +15,7 @@ from . import full_names
 
 MESSAGES, FACTS = "_agent_messages", "_agent_facts"
 PASSAGES, VECTORS = "_agent_passages", "_agent_vectors"
+QUEUE = "_agent_queue"
 
 #: The key in the ``Table.info`` of an app's table whose own tables' names are never shortened.
 FULL_NAMES = "sa_agent_full_names"

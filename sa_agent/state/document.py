@@ -48,6 +48,8 @@ class Changes:
     erased: bool = False
     #: The ``seq`` of the message that was redacted, and whether a summary or a decision quotes it.
     redacted: tuple[int, bool] | None = None
+    #: For the queue: the key of a turn that was answered, paused or given up.
+    ended: str | None = None
     #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
 

@@ -40,6 +40,12 @@ def started(call: ToolCall) -> Entry:
     return answer(call, STARTED, "skipped").marked(ran=1)
 
 
+def only_closes(entry: Entry) -> bool:
+    """Whether it stands in for a result, because its turn was closed without one."""
+    texts = (WAITING, STARTED, UNKNOWN, NOT_RUN, CANCELLED)
+    return entry.outcome in ("skipped", "interrupted") and entry.text.startswith(texts)
+
+
 def denial(request: StoredApproval, call: ToolCall) -> Entry:
     reason = request.decision and request.decision.reason
     text = f"A person denied this call: {reason}" if reason else "A person denied this call."

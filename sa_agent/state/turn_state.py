@@ -316,6 +316,7 @@ class TurnState:
     def give_up(self) -> None:
         """`close`, but a replacement only makes way for the turn that it displaced."""
         if not self.abandon_replacement():
+            self.document.changes.ended = self.turn.key if self.document.turn else None
             self.close()
 
     def cancel(self) -> None:

@@ -23,6 +23,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 from ..core.lease import Lease
 from ..events import ReasoningEvent, TextEvent
@@ -58,6 +60,7 @@ class AgentLoop:
         self._budget = Budget(lease)
         self._offer = Offer(lease, setup)
         self._sight = Sight(lease, history) if lease.spec.config.sees else None
+        self._streams = reporter.has_reader or (reporter.is_overheard and _can_stream(setup.model))
         self._stream: Any = None
         self._steps = 0
         # The request that the run is making, if it is making one.
@@ -124,7 +127,7 @@ class AgentLoop:
                         break
                     if Agent.is_model_request_node(node):
                         asked = True
-                        if self._reporter.wants_text:  # some models refuse only one of the ways
+                        if self._streams:  # some models refuse only one of the ways
                             await _drain(node, run.ctx)
         except Exception as error:
             if failure := sender.request.failure(error):
@@ -221,7 +224,7 @@ class AgentLoop:
         self._count(sender)
         self._lease.check_cancelled()
         self._request = sender.request = Request()
-        if self._reporter.wants_text:
+        if self._streams:
             try:
                 await self._relay(node, run, queue)
             except BaseException as error:
@@ -255,6 +258,7 @@ class AgentLoop:
         async with node.stream(run.ctx) as self._stream:
             stored_first = to_entries(queue.peek(run.pending_messages))
             seq = self._lease.state.document.seq + len(stored_first) + 1
+            self._reporter.response_begins(seq)
             async for event in self._stream:
                 match event:
                     case (
@@ -266,7 +270,16 @@ class AgentLoop:
                         PartStartEvent(part=ThinkingPart(content=thought))
                         | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=thought))
                     ) if thought:
-                        await self._reporter.emit(ReasoningEvent(clean_text(thought), seq=seq))
+                        await self._reporter.text(ReasoningEvent(clean_text(thought), seq=seq))
+
+
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        return _can_stream(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return all(map(_can_stream, model.models))
+    is_own = type(model).request_stream is not Model.request_stream
+    return is_own and getattr(model, "stream_function", True) is not None
 
 
 async def _drain(node: Any, context: Any) -> None:

@@ -35,6 +35,7 @@ def pause(
         return reply_from([], None, asked_again, [held.deferred for held in deferred])
     replacing.adopt(repository, state)
     state.document.turn = replace(state.turn, paused=True)
+    state.document.changes.ended = state.turn.key
     return reply_from(state.entries, None, *state.waiting(state.turn.seq))
 
 

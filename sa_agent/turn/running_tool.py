@@ -33,7 +33,7 @@ from ..change import Change as RowChange
 from ..core.lease import Lease, log
 from ..core.protocols import Change
 from ..core.time_limit import TimedOut, TimeLimit
-from ..errors import ConfigError, ToolError
+from ..errors import ConfigError, ToolError, is_interruption
 from ..rows.protocols import access_of
 from ..rows.writes import changes_of
 from ..state import model_messages, notices
@@ -145,6 +145,8 @@ class RunningTool:
         except Exception as error:
             if self.fatal is not None:
                 raise self.fatal from self.fatal.__cause__
+            if is_interruption(error):
+                raise
             if self.saved is not None:  # a capability's error: the method's writes stand
                 await self._replace_result(answer(self.call, WITHHELD_SUCCESS, "success"))
                 raise

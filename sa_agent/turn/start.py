@@ -101,13 +101,10 @@ def _again(
 ) -> Outcome:
     """What became of the closed turn with this key. False if it has made way for a new one."""
     document, entries = state.document, turn_entries(repository, state, turn)
-    requests = [held for held in document.approvals if held.key == key]
-    if decided := next((held for held in requests if held.decision), None):
+    if decided := next((r for r in document.approvals if r.key == key and r.decision), None):
         return bring_outcome(state, decided)
-    pending = [held.approval for held in requests if held.is_pending(state.claimed_at)]
-    deferred = [held.deferred for held in document.deferred if held.key == key]
-    if pending or deferred or any("final" in entry.marks for entry in entries):
-        return reply_from(entries, schema, pending, deferred)
+    if reply := _reply_in(entries, key, state, schema):
+        return reply
     has_acted = any(entry.tool_calls for entry in entries)
     # Its consumer left in the middle of the answer, as opposed to a cancel().
     can_go_on = "left" in entries[-1].marks if has_acted else all(map(_is_cut, entries[1:]))
@@ -120,6 +117,23 @@ def _again(
         )
     _drop(document, [entry for entry in entries if entry.key == key or _is_cut(entry)])
     return False
+
+
+def stored_reply(key: str, repository: Repository, document: Document) -> Reply[Any] | None:
+    """Of the turn with this key, if that has answered or paused."""
+    state, found = TurnState(document, []), repository.select(document, Query.keyed(key))
+    turns = [entry.turn for entry in found if not entry.superseded]
+    entries = turn_entries(repository, state, turns[-1]) if turns else []
+    return _reply_in(entries, key, state, None)
+
+
+def _reply_in(entries: list[Entry], key: str, state: TurnState, schema: Any) -> Reply[Any] | None:
+    requests = (held for held in state.document.approvals if held.key == key)
+    pending = [held.approval for held in requests if held.is_pending(state.claimed_at)]
+    deferred = [held.deferred for held in state.document.deferred if held.key == key]
+    if pending or deferred or any("final" in entry.marks for entry in entries):
+        return reply_from(entries, schema, pending, deferred)
+    return None
 
 
 def pick_up(turn: OpenTurn, repository: Repository, state: TurnState) -> bool:

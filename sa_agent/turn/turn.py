@@ -18,8 +18,8 @@ from ..config import Window
 from ..core.actors import Acting
 from ..core.lease import Lease, log
 from ..core.protocols import Change
-from ..errors import AgentError, Cancelled, LeaseLost
-from ..events import ApprovalEvent, DeferredEvent, DoneEvent, TextEvent
+from ..errors import AgentError, Cancelled, LeaseLost, is_interruption
+from ..events import TextEvent
 from ..memory import facts, prompts
 from ..memory.protocols import index_of
 from ..memory.recall import Recaller
@@ -32,10 +32,11 @@ from ..state.message import Summary
 from ..state.reply import Reply, reply_from
 from ..state.turn_state import TurnState, effects_of, has_run
 from . import approved_calls, pausing, replacing, summaries, takeover, window
+from .attendant import Attendant
 from .failures.recovery import Recovery
 from .history import History
 from .loop import AgentLoop
-from .reporter import Reporter
+from .reporter import Reporter, closing_events
 from .setup import Setup, set_up
 from .spending import Budget
 from .start import Outcome, Start
@@ -45,14 +46,22 @@ class Turn:
     _setup: Setup
     _history: History
 
-    def __init__(self, lease: Lease, options: Mapping[str, Any], *, events: bool = False) -> None:
+    def __init__(
+        self,
+        lease: Lease,
+        options: Mapping[str, Any],
+        attendant: Attendant,
+        *,
+        events: bool = False,
+    ) -> None:
+        self._attendant = attendant
         self._spec = lease.spec
         self._lease = lease
         self._options = options
         self._event_loop = asyncio.get_running_loop()
         self._schema = options.get("schema", lease.spec.config.schema)
         stream = options.get("stream", lease.spec.config.stream)
-        self._reporter = Reporter(lease.bridge, stream=stream, events=events)
+        self._reporter = Reporter(lease.bridge, attendant, stream=stream, events=events)
         self._agent_loop: AgentLoop | None = None
         self._recovery: Recovery | None = None
 
@@ -62,11 +71,8 @@ class Turn:
             reply = await self._reply(partial(self._begin, start, asker), repeatable)
         if reply is None:
             return None
-        for approval in reply.pending:
-            await self._reporter.emit(ApprovalEvent(approval, seq=reply.seq))
-        for deferred in reply.deferred:
-            await self._reporter.emit(DeferredEvent(deferred, seq=reply.seq))
-        await self._reporter.emit(DoneEvent(reply, seq=reply.seq))
+        for event in closing_events(reply):
+            await self._reporter.emit(event)
         return reply
 
     async def _reply(
@@ -76,9 +82,9 @@ class Turn:
         try:
             outcome = await lease.claim(begin)
             if outcome is True:  # there is a turn to run
-                repeatable |= not self._setup.has_tools
                 is_claimed = True
-                outcome = await lease.keep_alive(self._answer())
+                self._attendant.began()
+                outcome = await lease.keep_alive(self._attendant.beside(self._answer))
                 self._reporter.trace("turn ended after %.3f s", time.monotonic() - began)
                 await self._embed()
             elif outcome and outcome.text and not (outcome.pending or outcome.deferred):
@@ -87,8 +93,9 @@ class Turn:
             self._reporter.trace("turn stopped by %s", type(error).__name__)
             if is_claimed:
                 _note_outcomes(error, lease.state.entries)
-            await self._stop(error)
-            if isinstance(error, LeaseLost) and is_claimed and not repeatable:
+            await self._stop(error, repeatable)
+            may_repeat_tools = is_claimed and self._setup.has_tools and not repeatable
+            if isinstance(error, LeaseLost) and may_repeat_tools:
                 await takeover.check_repeatable(lease, error)
             raise
         return outcome or None
@@ -207,24 +214,35 @@ class Turn:
             plain = to_jsonable_python(output, fallback=str, inf_nan_mode="null")
             marks["output"] = pack(plain)
             text = plain if isinstance(plain, str) else dumps(plain)
-        if turn.key or any(entry.key for entry in entries):  # a repeat will want this reply
+        # A repeat will want this reply, and a follower its output.
+        if turn.key or any(entry.key for entry in entries) or self._spec.config.queue:
             last = entries[-1]
             key = last.key or (None if entries[0].key == turn.key else turn.key)
             state.rewrite(replace(last, key=key, marks={**last.marks, **marks}))
         state.close()
+        state.document.changes.ended = turn.key
         return replace(reply, text=text, output=output, deferred=state.waiting(turn.seq)[1])
 
-    async def _stop(self, error: BaseException) -> None:
+    async def _stop(self, error: BaseException, repeatable: bool) -> None:
+        if not self._lease.repository.holding or isinstance(error, LeaseLost):
+            await self._lease.release()
+            return
+        leave = self._leaving(error)
+
+        def change(state: TurnState) -> None:
+            leave(state)
+            self._attendant.stopped(state, error, repeatable=repeatable)
+
+        await self._lease.release(change)
+
+    def _leaving(self, error: BaseException) -> Change[object]:
         """Leave the turn for ``resume()``, unless it has a partial answer or was told to end."""
         lease, loop = self._lease, self._agent_loop
-        if not lease.repository.holding or isinstance(error, LeaseLost):
-            await lease.release()
-            return
         if isinstance(error, approved_calls.NotRun):
-            await lease.release(partial(approved_calls.reopen, error))
-            return
+            return partial(approved_calls.reopen, error)
         ended = isinstance(error, Cancelled | UsageLimitExceeded)
-        is_cut = isinstance(error, Cancelled) or not isinstance(error, Exception)
+        keeps_text = self._reporter.has_reader and not self._attendant.will_go_on
+        is_cut = isinstance(error, Cancelled) or (keeps_text and is_interruption(error))
         # Of a replacement, the old answer beats half a new one.
         if loop and is_cut and not lease.state.turn.replacing:
             ended |= loop.record_partial({} if ended else {"left": 1})
@@ -246,7 +264,7 @@ class Turn:
             elif ended:
                 state.give_up()
 
-        await lease.release(change)
+        return change
 
 
 def _nothing(state: TurnState) -> None:

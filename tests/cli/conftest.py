@@ -118,13 +118,19 @@ def one_desk(make_desk):
     return make_desk()
 
 
+@pytest.fixture
+def desk_options():
+    return ""
+
+
 @pytest.fixture(params=SYNC + ASYNC)
-def desk(request, make_desk):
+def desk(request, make_desk, desk_options):
     """The commands use the driver named, and the test a sync one."""
     driver, history = request.param.split("-")
     server = server_of(driver)
     url = request.getfixturevalue(f"{server}_database") if server else make_url("sqlite:///app.db")
     urls = (url, url.set(drivername=DIALECTS[driver]))
     return make_desk(
-        f'history="{history}"', *(each.render_as_string(hide_password=False) for each in urls)
+        f'history="{history}", {desk_options}',
+        *(each.render_as_string(hide_password=False) for each in urls),
     )

@@ -20,12 +20,15 @@ def test_the_commands_in_the_manual_work(shell):
     assert Database("sqlite:///app.db").tables() == {"tickets"}
 
 
-def test_the_operators_commands_in_the_manual_work(one_desk):
+def test_the_operators_commands_in_the_manual_work(make_desk):
+    one_desk = make_desk("queue=True")
     page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
     lines = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
     one_desk.Ticket.metadata.create_all(create_engine("sqlite:///migrated.db", poolclass=NullPool))
     ids = [one_desk.say(key, "refund 5").pending[0].id for key in (1, 2)]
     ids.append(one_desk.say(3, "check").deferred[0].id)
+    with one_desk.row(4) as ticket:
+        ids.append(ticket.agent.later("Follow up", after="2d").id)
     for line in lines:
         line = line.removeprefix("sa-agent ").replace(" app.models:Ticket", "")
         if " ID " in line:

@@ -15,6 +15,12 @@ _WHERE = {
     ],
     "rows_in_a_batch": ["orm.queries._BATCH", "cli.rows.BATCH"],
     "rows_on_a_page": ["cli.tables.PAGE"],
+    "queue_length": ["queue.prompts.MOST_WAITING"],
+    "attempts": ["queue.retries.MOST_ATTEMPTS"],
+    "first_pause": ["queue.retries.FIRST_PAUSE"],
+    "follow_interval": ["queue.follow.LOOK_EVERY", "queue.attendant.SHARE_EVERY"],
+    "followed_in_a_page": ["queue.replay._PAGE"],
+    "text_in_flight": ["queue.attendant.MOST_SHARED"],
     "passages_read": ["memory.sql.search.READ_UP_TO"],
     "vectors_compared": ["memory.sql.similarity.EXACT_UP_TO"],
 }

@@ -20,6 +20,7 @@ from . import (
     migration,
     pending,
     prune,
+    queued,
     redact,
     reindex,
     resolve,
@@ -27,12 +28,15 @@ from . import (
     search,
     show,
     stats,
+    unqueue,
+    work,
 )
 
 COMMANDS = (
     *(init, migration, check, reindex),
     *(list_, show, search, stats),
     *(chat, pending, approve, deny, deferred, resolve, resume, cancel),
+    *(work, queued, unqueue),
     *(export, import_, prune, redact, erase),
     demo,
 )

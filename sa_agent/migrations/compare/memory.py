@@ -1,4 +1,4 @@
-"""The tables of facts and recall that an agent has: new ones, and changes to the rest.
+"""The tables of facts, recall and the queue that an agent has: new ones, and changes to the rest.
 
 New ones come last in a revision, when whatever they refer to exists in its final form.
 """
@@ -21,6 +21,8 @@ def compare(plan: Plan) -> None:
         _compare_owner(plan, facts)
     if plan.schema.passages:
         _compare_recall(plan, plan.schema.passages.tables)
+    if plan.schema.queue:
+        _adds(plan, plan.schema.queue.table)
 
 
 def _adds(plan: Plan, table: Table, sizes: list[int] | None = None) -> bool:

@@ -13,6 +13,7 @@ from ...sql.names import (
     FULL_NAMES,
     MESSAGES,
     PASSAGES,
+    QUEUE,
     VECTORS,
     as_postgresql_cuts,
     child_name,
@@ -21,7 +22,7 @@ from ..plan import Plan
 
 
 def compare(plan: Plan) -> None:
-    for suffix in (MESSAGES, PASSAGES, VECTORS, FACTS):
+    for suffix in (MESSAGES, PASSAGES, VECTORS, FACTS, QUEUE):
         _refuse_dropping(plan, plan.table.name + suffix, child_name(plan.table, suffix))
     for table in plan.schema.own_tables:
         _keep_indexes(plan, table)

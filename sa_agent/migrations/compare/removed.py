@@ -1,4 +1,4 @@
-"""The tables of facts and recall that no model has any more, even if the agent itself is gone.
+"""The tables of facts, recall and the queue that no model has any more, nor perhaps the agent.
 
 They are dropped first in a revision, so the way back creates them last.
 """
@@ -16,7 +16,8 @@ from sqlalchemy import Column, ForeignKey, Table
 from ...config import Recall
 from ...memory.sql.tables import RecallTables, facts_table
 from ...orm.schema import schemas_of
-from ...sql.names import FACTS, PASSAGES, VECTORS, child_name
+from ...queue.sql.table import QueueTable
+from ...sql.names import FACTS, PASSAGES, QUEUE, VECTORS, child_name
 from ..memory import operations
 from ..memory.search_indexes import hnsw
 from ..notes import noted_owner, noted_sizes
@@ -28,6 +29,7 @@ _COLUMNS = {
     FACTS: {"owner", "digest", "expires_at"},
     PASSAGES: {"seq", "kind", "terms"},
     VECTORS: {"passage_id", "chunk", "embedding"},
+    QUEUE: {"status", "wake_at", "followed_until"},
 }
 
 
@@ -39,6 +41,10 @@ def revise(context: AutogenContext, upgrade: UpgradeOps) -> list[Table]:
         findings.take(name)
         if suffix == FACTS:
             table = former_facts(findings, name)
+            undo = operations.create(table)
+        elif suffix == QUEUE:
+            parent = _stand_in(findings.table)
+            table = QueueTable(parent, list(parent.primary_key)).table
             undo = operations.create(table)
         else:
             parent = _stand_in(findings.table)

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from ...sql.dialects import support_for
 from ...sql.dialects.base import SearchIndex
 from ...sql.dialects.postgresql import PgVectorSupport
-from ...sql.names import FACTS, PASSAGES, VECTORS
+from ...sql.names import FACTS, PASSAGES, QUEUE, VECTORS
 from ...sql.types import MYSQL
 from ..ops import Templated
 
@@ -25,6 +25,7 @@ _PGVECTOR = PgVectorSupport(_POSTGRESQL)
 _LOSSES = {
     FACTS: "This deletes the facts of every owner.",
     PASSAGES: "This deletes the notes, which are kept nowhere else. The messages stay.",
+    QUEUE: "This deletes the prompts that are still queued, timers too.",
 }
 
 

@@ -8,12 +8,18 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ...errors import ConfigError, InputError
-from ...sql.names import FACTS, MESSAGES, PASSAGES, VECTORS
+from ...sql.names import FACTS, MESSAGES, PASSAGES, QUEUE, VECTORS
 from ..conversations import stored_name
 from .catalog import POLICY, Catalog, Reference, StoredTable
 
 #: What ``only=`` calls each table. Each is after the one that it follows.
-KINDS = {"messages": MESSAGES, "passages": PASSAGES, "vectors": VECTORS, "facts": FACTS}
+KINDS = {
+    "messages": MESSAGES,
+    "passages": PASSAGES,
+    "vectors": VECTORS,
+    "facts": FACTS,
+    "queue": QUEUE,
+}
 
 
 def follow_row_security(
@@ -28,7 +34,7 @@ def follow_row_security(
     Each table that the agent on ``table`` has gets row-level security, forced if the parent's is.
     Facts follow their owner's row if ``owner``, the name of the owner's column, is a foreign key
     to a table with row-level security, and otherwise any row of ``table`` with that owner.
-    ``only`` picks among "messages", "passages", "vectors" and "facts".
+    ``only`` picks among "messages", "passages", "vectors", "facts" and "queue".
 
     It may be run again, adds no policy beside one of the app's, and does nothing on a database
     other than PostgreSQL.

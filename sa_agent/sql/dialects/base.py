@@ -17,14 +17,18 @@ from sqlalchemy import (
     Select,
     Table,
     Update,
+    exc,
     func,
     or_,
 )
 from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
-from ...errors import AgentError
+from ...errors import AgentError, ConfigError
 from ..names import name_on
 from ..tables import Key
+
+#: What a database that is away, or a pool that is empty, makes SQLAlchemy raise.
+OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 
 class RowMissing(AgentError):
@@ -68,6 +72,7 @@ class Spellings:
     """The SQL of `sql.expressions`, as format strings over their compiled arguments."""
 
     now: str
+    statement_time: str
     start_of_hour: str
     start_of_day: str
     position: str
@@ -114,6 +119,8 @@ class DialectSupport:
     reads_lag_locks = False
     #: Whether ``FOR UPDATE`` locks anything.
     locks_rows = True
+    #: Whether inserting a row that refers to another keeps out updates of that one.
+    references_lock_rows = False
     #: Whether deleting a row is sure to delete those that refer to it.
     cascades = True
     #: Whether an INSERT can select from an UPDATE, which makes one round trip of the two.
@@ -151,6 +158,14 @@ class DialectSupport:
     def settings(self, connection: Connection, names: Collection[str]) -> dict[str, str]:
         """Those that choose the tables and rows a connection sees, with the app's own ``names``."""
         return {}
+
+    def whereabouts(self, connection: Connection) -> tuple[str, str | None]:
+        """The database's own name, and the path by which it finds tables, if not the usual one."""
+        raise NotImplementedError
+
+    def search_in(self, connection: Connection, path: str) -> None:
+        """Find tables by this path until the transaction ends."""
+        raise ConfigError(f"{self.dialect.name} has no search_path. Use a schema_translate_map.")
 
     def chooses_rows(self, connection: Connection, setting: str) -> bool:
         """Whether row-level security may depend on one of the app's own settings."""

@@ -30,6 +30,7 @@ _NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_value({0}, '$.{1}') AS DECIM
 class MySQL(DialectSupport):
     spellings = Spellings(
         now="utc_timestamp(6)",
+        statement_time="utc_timestamp(6)",
         start_of_hour="CAST(date_format({0}, '%Y-%m-%d %H:00:00') AS DATETIME)",
         start_of_day="CAST(date({0}) AS DATETIME)",
         position="instr(CAST({0} AS BINARY), CAST({1} AS BINARY))",
@@ -38,7 +39,7 @@ class MySQL(DialectSupport):
         # MySQL's json_valid raises on deep nesting, which no document of ours has.
         number_in_text=f"CASE WHEN instr({{0}}, '\"sa_agent\"') > 0 THEN {_NUMBER} END",
     )
-    reads_lag_locks = True
+    reads_lag_locks = references_lock_rows = True
 
     #: How long a lock must stay to be taken for our own: if we know of a write of ours, and if
     #: it could only be one that went around SQLAlchemy.
@@ -110,6 +111,9 @@ class MySQL(DialectSupport):
         return _with_settings(
             connection, seconds, "wait_timeout", *["max_statement_time"] * is_mariadb
         )
+
+    def whereabouts(self, connection: Connection) -> tuple[str, str | None]:
+        return str(connection.scalar(select(func.database()))), None
 
     def statement_limit(self, connection: Connection) -> int | None:
         return int(connection.execute(text("SELECT @@max_allowed_packet")).scalar_one())

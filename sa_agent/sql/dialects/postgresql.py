@@ -55,6 +55,7 @@ SELECT EXISTS (SELECT FROM pg_policy) AND EXISTS (
 class PostgreSQL(DialectSupport):
     spellings = Spellings(
         now="clock_timestamp()",
+        statement_time="statement_timestamp()",
         start_of_hour="date_trunc('hour', {0}, 'UTC')",
         start_of_day="date_trunc('day', {0}, 'UTC')",
         position="strpos({0}, {1})",
@@ -126,6 +127,14 @@ class PostgreSQL(DialectSupport):
         wanted = ["search_path", "role", "session_authorization", *sorted(names)]
         values = connection.execute(select(*(func.current_setting(n, True) for n in wanted))).one()
         return {name: value or "" for name, value in zip(wanted, values, strict=True)}
+
+    def whereabouts(self, connection: Connection) -> tuple[str, str | None]:
+        asked = select(func.current_database(), func.current_setting("search_path"))
+        database, path = connection.execute(asked).one()
+        return database, None if path == '"$user", public' else path
+
+    def search_in(self, connection: Connection, path: str) -> None:
+        _set_local(connection, search_path=path)
 
     def chooses_rows(self, connection: Connection, setting: str) -> bool:
         return bool(connection.scalar(_MAY_BE_READ_BY_A_POLICY, {"setting": setting.lower()}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -26,12 +27,14 @@ from .base import (
 
 IN_MEMORY = ("", ":memory:")
 
+_NOW = "strftime('%Y-%m-%d %H:%M:%f000', 'now')"
 _NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_extract({0}, '$.{1}') AS NUMERIC) END"
 
 
 class SQLite(DialectSupport):
     spellings = Spellings(
-        now="strftime('%Y-%m-%d %H:%M:%f000', 'now')",
+        now=_NOW,
+        statement_time=_NOW,
         start_of_hour="strftime('%Y-%m-%d %H:00:00.000000', {0})",
         start_of_day="strftime('%Y-%m-%d 00:00:00.000000', {0})",
         position="instr({0}, {1})",
@@ -101,6 +104,9 @@ class SQLite(DialectSupport):
         raw = connection.connection.driver_connection
         lazy = getattr(raw, "isolation_level", None) is not None
         return lazy and getattr(raw, "autocommit", -1) == -1 and self._in_transaction(connection)
+
+    def whereabouts(self, connection: Connection) -> tuple[str, str | None]:
+        return os.path.realpath(file_of(connection.engine.url) or ""), None
 
     def is_contention(self, error: Any) -> bool:
         return "is locked" in str(error)

@@ -1,0 +1,1 @@
+"""Turns that outlive a request: queued prompts, the work on them, and following a reply."""

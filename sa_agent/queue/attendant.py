@@ -1,0 +1,85 @@
+"""What a turn does for the queue: it shares its text in flight, and says who will go on."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from datetime import timedelta
+from operator import itemgetter
+from typing import TypeVar
+
+from ..core.bridge import Work, stop
+from ..core.lease import Lease
+from ..errors import Cancelled, is_interruption
+from ..events import ReasoningEvent, TextEvent
+from ..state.turn_state import TurnState
+from ..turn.attendant import Attendant
+from . import retries
+from .protocols import InFlight, Piece, Queue, queue_of
+
+T = TypeVar("T")
+
+#: The seconds between two looks for a follower, and so between two writes for one.
+SHARE_EVERY = 0.2
+#: Past so many characters, followers get the rest of a response when it is stored.
+MOST_SHARED = 250_000
+
+
+def attendant_for(lease: Lease) -> Attendant | None:
+    queue = queue_of(lease.repository)
+    return QueueAttendant(lease, queue) if queue else None
+
+
+class QueueAttendant(Attendant):
+    """For a turn that the app has asked for itself. A worker's has a subclass."""
+
+    wants_text = True
+
+    def __init__(self, lease: Lease, queue: Queue) -> None:
+        self._lease = lease
+        self._queue = queue
+        self._seq = self._size = 0
+        self._pieces: list[Piece] = []
+        self._has_news = asyncio.Event()
+
+    def response_begins(self, seq: int) -> None:
+        self._seq, self._size, self._pieces = seq, 0, []
+
+    def hear(self, event: TextEvent | ReasoningEvent) -> None:
+        self._size += len(event.text)
+        if self._size <= MOST_SHARED:
+            self._pieces.append((event.type, event.text))
+            self._has_news.set()
+
+    async def beside(self, work: Callable[[], Work[T]]) -> T:
+        sharing = asyncio.create_task(self._keep_sharing())
+        try:
+            return await work()
+        finally:
+            await stop(sharing)
+
+    async def _keep_sharing(self) -> None:
+        lease = self._lease
+        while await self._has_news.wait():
+            await asyncio.sleep(SHARE_EVERY)
+            self._has_news.clear()
+            if lease.state.document.seq >= self._seq:  # it has ended, and the next save has it
+                continue
+            self._pieces = [
+                (kind, "".join(text for _, text in run))
+                for kind, run in itertools.groupby(self._pieces, itemgetter(0))
+            ]
+            in_flight = InFlight(self._seq, list(self._pieces))
+            if not await lease.bridge.call(lambda: self._queue.share(in_flight)):  # noqa: B023
+                self._has_news.set()
+
+    def stopped(self, state: TurnState, error: BaseException, *, repeatable: bool) -> None:
+        """The caller gets the error, so a worker goes on only if the caller's retry is harmless."""
+        turn = state.document.turn
+        if not state.document.unfinished or is_interruption(error):
+            return
+        if not repeatable or isinstance(error, Cancelled) or (turn and turn.refused):
+            self._queue.schedule(None, 0)
+        elif pause := retries.asked_pause(error):
+            self._queue.schedule(self._queue.status().now + timedelta(seconds=pause), 0)

@@ -1,0 +1,1 @@
+"""The queue's table and its statements."""

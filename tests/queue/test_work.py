@@ -1,0 +1,243 @@
+"""Each prompt is answered once and in order, whatever fails."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pydantic_ai import ModelResponse, TextPart
+from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from sqlalchemy import select
+from sqlalchemy.orm import aliased, object_session
+
+from sa_agent import Busy, ConfigError, StateError
+from sa_agent.testing import ScriptedModel, call
+from tests.support.queues import (
+    due,
+    echo,
+    prompts,
+    rate_limited,
+    refused,
+    rows,
+    texts,
+    time_comes,
+)
+
+
+def queue_up(app, *replies, prompts=("First", "Second"), **options):
+    ticket = app.ticket(*replies, queue=True, **options)
+    app.model.default = echo
+    for prompt in prompts:
+        ticket.agent.later(prompt, key=prompt)
+    return ticket
+
+
+def seconds_to_retry(ticket, status="started"):
+    return (ticket.agent.queued(status)[0].retry_at - datetime.now(UTC)) / timedelta(seconds=1)
+
+
+@pytest.mark.core
+def test_a_passing_failure_keeps_its_place(app):
+    ticket = queue_up(app, call("pay", cents=5), rate_limited(retry_after=900))
+    assert (ticket.agent.work(), ticket.agent.work(), due(app)) == ([], [], [])
+    [started] = ticket.agent.queued("started")
+    assert (started.prompt, started.seq, started.attempts) == ("First", 1, 1)
+    assert (started.error, len(app.model.requests)) == ("ModelRateLimitError (429)", 2)
+    assert 800 < seconds_to_retry(ticket) <= 900
+    assert not ticket.agent.unqueue(started.id)
+
+    time_comes(app)
+    assert (due(app), texts(ticket.agent.work())) == ([1], ["re: First", "re: Second"])
+    assert (app.paid(), app.texts().count("First"), rows(app)) == ([5], 1, [])
+
+
+def test_the_pause_doubles_and_the_tries_end(one_app, limits):
+    limits(first_pause=100, attempts=4)
+    ticket = queue_up(one_app, *[ModelHTTPError(503, "m")] * 4)
+    for longest in (100, 200, 400):
+        assert ticket.agent.work() == []
+        assert longest / 2 - 20 < seconds_to_retry(ticket) <= longest
+        time_comes(one_app)
+    assert texts(ticket.agent.work()) == ["re: Second"]
+    [failed] = ticket.agent.queued("failed")
+    assert (failed.attempts, failed.error, failed.retry_at) == (4, "ModelHTTPError (503)", None)
+
+
+def test_a_rate_limit_behind_a_fallback_passes(one_app):
+    models = ScriptedModel(refused(), refused()), ScriptedModel(rate_limited(900), "ok")
+    ticket = queue_up(one_app, prompts=["First"], model=FallbackModel(*models))
+    assert (ticket.agent.work(), seconds_to_retry(ticket) > 800) == ([], True)
+    time_comes(one_app)
+    assert texts(ticket.agent.work()) == ["ok"]
+
+
+def test_a_lasting_failure_is_recorded_and_holds_nothing_up(app, caplog):
+    ticket = queue_up(app, refused("bad api key sk-secret"))
+    app.another(2)
+    assert texts(ticket.agent.work()) == ["re: Second"]
+    [failed] = app.load().agent.queued("failed")
+    assert (failed.prompt, failed.error) == ("First", "ModelRequestRejectedError (400)")
+    assert (app.ids_where(app.Ticket.agent.failed), due(app)) == ([1], [])
+    assert "given up" in caplog.text
+    assert "sk-secret" not in caplog.text + str(rows(app))
+
+    assert ticket.agent.later("First", key="First").status == "started"
+    assert texts(ticket.agent.work()) == ["re: First"]
+    assert (app.texts(), rows(app)) == (["Second", "re: Second", "First", "re: First"], [])
+
+
+@pytest.mark.parametrize("commit", ["auto", False])
+def test_a_prompt_that_cannot_begin_is_kept_as_failed(app, commit):
+    def instructions(ticket):
+        return ["Be kind."][ticket.agent.actor or 0]
+
+    ticket = queue_up(app, prompts=[], instructions=instructions)
+    bad, _ = ticket.agent.later("Bad", actor=5), ticket.agent.later("Good")
+    assert texts(ticket.agent.work(commit=commit)) == ["re: Good"]
+    object_session(ticket).commit()
+    [failed] = ticket.agent.queued("failed")
+    assert (failed.prompt, failed.actor, failed.error, failed.seq) == ("Bad", 5, "IndexError", None)
+    assert (ticket.agent.unqueue(bad.id), rows(app)) == (True, [])
+
+
+def test_a_bad_deploy_fails_no_prompt(app):
+    ticket = queue_up(app)
+    with pytest.raises(ConfigError):
+        ticket.agent.work(model="no-such-provider:x")
+    assert (prompts(ticket), ticket.agent.queued()[0].attempts) == (["First", "Second"], 1)
+    time_comes(app)
+    app.sql("""UPDATE tickets SET data = '{"sa_agent": 99}' """)
+    with pytest.raises(StateError, match="format 99"):
+        ticket.agent.work()
+    assert app.sql("SELECT attempts FROM tickets_agent_queue WHERE id = 'turn'") == [(2,)]
+    time_comes(app)
+    app.sql("UPDATE tickets SET data = NULL")
+    assert texts(ticket.agent.work()) == ["re: First", "re: Second"]
+
+
+def test_a_row_over_its_budget_waits_for_a_top_up(one_app, limits):
+    limits(attempts=8)
+    one_app.model.cost, left = "0.1", [0]
+    ticket = queue_up(one_app, budget=lambda ticket: left[0])
+    for _ in range(10):
+        assert ticket.agent.work() == []
+        time_comes(one_app)
+    assert ticket.agent.queued("started")[0].error.startswith("OverBudget")
+    left[0] = 1
+    assert texts(ticket.agent.work()) == ["re: First", "re: Second"]
+
+
+def test_a_hook_that_always_raises_does_not_pay_the_model_for_ever(one_app):
+    ticket = queue_up(one_app, on_usage=lambda ticket, usage: 1 / 0)
+    assert (ticket.agent.work(), due(one_app), len(one_app.model.requests)) == ([], [], 2)
+    assert [q.error for q in ticket.agent.queued("failed")] == ["ZeroDivisionError"] * 2
+
+
+def test_too_many_steps_is_a_lasting_failure(one_app):
+    ticket = queue_up(one_app, call("close"), max_steps=1)
+    assert texts(ticket.agent.work()) == ["re: Second"]
+    assert "UsageLimitExceeded" in ticket.agent.queued("failed")[0].error
+
+
+@pytest.mark.parametrize("how", ["ask", "add"])
+def test_what_comes_between_two_tries_does_not_lose_the_prompt(app, how):
+    ticket = queue_up(app, rate_limited(900))
+    ticket.agent.work()
+    ticket.ask("Direct") if how == "ask" else ticket.agent.add([{"role": "user", "text": "Direct"}])
+    assert texts(ticket.agent.work()) == ["re: First", "re: Second"]
+    asked = [message.text for message in ticket.agent.messages(roles="user")]
+    assert (asked, rows(app)) == (["Direct", "First", "Second"], [])
+
+
+def test_but_its_tools_never_run_twice(one_app):
+    ticket = queue_up(one_app, call("pay", cents=5), rate_limited(900))
+    ticket.agent.work()
+    ticket.ask("Direct")
+    assert (texts(ticket.agent.work()), one_app.paid()) == (["re: Second"], [5])
+    assert "closed after it called tools" in ticket.agent.queued("failed")[0].error
+
+
+@pytest.mark.parametrize("how", ["cancel", "clear", "resume", "redact"])
+def test_a_turn_that_the_app_has_ended_is_not_tried_again(app, how):
+    ticket = queue_up(app, rate_limited(900))
+    ticket.agent.work()
+    getattr(ticket.agent, how)(*[1] * (how == "redact"))
+    assert (texts(ticket.agent.work()), rows(app)) == (["re: Second"], [])
+
+
+def test_cancel_stops_one_turn_and_not_the_queue(sync_app, limits):
+    limits(heartbeat=0.02)
+
+    def cancel(request):
+        with sync_app.fresh() as ticket:
+            assert ticket.agent.cancel()
+        return call("pay", cents=5)
+
+    ticket = queue_up(sync_app, cancel)
+    assert (texts(ticket.agent.work()), rows(sync_app), sync_app.paid()) == (["re: Second"], [], [])
+
+
+def test_an_approval_holds_nothing_up(app):
+    ticket = queue_up(app, call("refund", cents=30))
+    paused, answered = ticket.agent.work()
+    assert (answered.text, due(app), rows(app)) == ("re: Second", [], [])
+    assert ticket.agent.later("First", key="First").status == "answered"
+    app.script(ModelHTTPError(503, "m"), "Paid")
+    with pytest.raises(ModelHTTPError):
+        ticket.agent.approve(paused.pending[0].id)
+    assert (due(app), texts(ticket.agent.work()), app.paid()) == ([1], ["Paid"], [30])
+
+
+def test_a_caller_that_got_an_error_and_has_no_key_keeps_its_turn(app):
+    ticket = app.ticket(call("pay", cents=5), ModelHTTPError(503, "m"), queue=True)
+    with pytest.raises(ModelHTTPError):
+        ticket.ask("Pay")
+    assert (due(app), ticket.agent.work()) == ([], [])
+    assert (ticket.ask("Pay"), app.paid(), rows(app)) == ("ok", [5], [])
+
+
+def test_a_turn_from_before_the_queue_is_finished(one_app):
+    ticket = queue_up(one_app, ModelHTTPError(503, "m"), prompts=[])
+    with pytest.raises(ModelHTTPError):
+        ticket.ask("Old")
+    one_app.sql("DELETE FROM tickets_agent_queue")
+    assert texts(ticket.agent.work()) == ["re: Old"]
+
+
+def test_a_turn_that_a_release_without_the_queue_has_finished_is_forgotten(one_app):
+    ticket = queue_up(one_app, rate_limited(), prompts=["First"])
+    ticket.agent.work()
+    one_app.sql("CREATE TABLE kept AS SELECT * FROM tickets_agent_queue")
+    ticket.agent.resume()
+    one_app.sql("INSERT INTO tickets_agent_queue SELECT * FROM kept")
+    time_comes(one_app)
+    assert (due(one_app), ticket.agent.work(), rows(one_app)) == ([1], [], [])
+
+
+def test_a_busy_row_is_waited_for_only_if_a_prompt_is_due(sync_app):
+    def meanwhile(request):
+        with sync_app.fresh() as ticket:
+            assert ticket.agent.work(wait=0) == []
+            ticket.agent.later("Behind")
+            with pytest.raises(Busy):
+                ticket.agent.work(wait=0)
+        return "done"
+
+    assert sync_app.ticket(meanwhile, queue=True).ask("Direct") == "done"
+    assert due(sync_app) == [1]
+
+
+def test_a_model_that_cannot_stream_still_answers(one_app):
+    model = FunctionModel(lambda messages, info: ModelResponse([TextPart("whole")]))
+    ticket = queue_up(one_app, prompts=["First"], model=FallbackModel(model, model))
+    assert (texts(ticket.agent.work()), ticket.ask("Direct")) == (["whole"], "whole")
+
+
+@pytest.mark.core
+def test_due_composes(app):
+    queue_up(app)
+    app.another(2).agent.later("Timer", after="1h")
+    app.another(3, status="closed").agent.later("Now")
+    other = aliased(app.Ticket)
+    assert app.all(select(other.id).where(other.agent.due, other.status == "open")) == [1]
+    assert app.ids_where(~app.Ticket.agent.due) == [2]
