@@ -80,7 +80,7 @@ class Daemon:
         """Start the server and wait until it logs the text `ready`, or `ready()` is true."""
         process = self._spawn(command)
         deadline = time.monotonic() + START_SECONDS
-        while not (ready in self._output() if isinstance(ready, str) else ready()):
+        while not (ready in self.output() if isinstance(ready, str) else ready()):
             if process.poll() is not None:
                 raise self._failure(f"exited with status {process.returncode}")
             if time.monotonic() > deadline:
@@ -119,8 +119,8 @@ class Daemon:
                 raise SetupError(f"Cannot run {command[0]}{who}: {error.strerror}.") from error
         return self._process
 
-    def _output(self) -> str:
+    def output(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")
 
     def _failure(self, what: str) -> SetupError:
-        return SetupError(f"{self.name} {what}. Its log ends:\n{self._output()[-3000:]}")
+        return SetupError(f"{self.name} {what}. Its log ends:\n{self.output()[-3000:]}")

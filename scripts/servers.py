@@ -33,6 +33,9 @@ class Postgres:
     def start(self) -> None:
         self._daemon.start(self._command, ready="ready to accept connections")
 
+    def log(self) -> str:
+        return self._daemon.output()
+
     def crash(self) -> None:
         """Stop in immediate mode: connections drop, and the next start replays the WAL."""
         self._daemon.stop()

@@ -258,6 +258,9 @@ def test_a_session_shows_its_hooks_and_can_seem_to_flush():
     assert not sql.has_execute_hooks(session)
     event.listen(session, "do_orm_execute", print)
     assert sql.has_execute_hooks(session)
+    event.listen(session, "after_begin", repr)
+    event.listen(engine := create_engine("sqlite://"), "begin", print)
+    assert sql.begin_hooks(session, engine)[-2:] == [repr, print]
     with sql.as_if_flushing(session), pytest.raises(InvalidRequestError, match="already flushing"):
         session.flush()
     session.flush()

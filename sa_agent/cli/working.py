@@ -13,13 +13,17 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
+from sqlalchemy.orm import Session
+
 from ..api.conversation import Conversation
 from ..api.handles import backend_of
 from ..api.turns import import_pydantic_ai
 from ..errors import Busy
+from ..orm.callers_work import note_begin
 from ..orm.queries import longest_due
 from ..queue.worker import Worker
-from ..sql.compat import await_only, greenlet_spawn, in_greenlet
+from ..sql.compat import await_only, begin_hooks, greenlet_spawn, in_greenlet
+from ..sql.dialects import support_for
 from . import terminal
 from .errors import described
 from .keys import Key
@@ -78,6 +82,7 @@ class Shift:
     def _find(self) -> list[Key]:
         try:
             with self._rows.session() as session:
+                self._spare_transaction(session)
                 due = [Key(tuple(found)) for found in session.execute(self._due)]
         except Exception as error:
             if self._once:
@@ -88,6 +93,13 @@ class Shift:
             return []
         self._is_away = False
         return due
+
+    def _spare_transaction(self, session: Session) -> None:
+        """Unless the app sets something up in each, such as its tenant."""
+        engine = session.get_bind(self._rows.cls, clause=self._due).engine
+        is_plain = begin_hooks(session, engine) == [note_begin]
+        if is_plain and support_for(engine.dialect).sends_begin:
+            session.connection({"bind": engine}, {"isolation_level": "AUTOCOMMIT"})
 
     def _take(self, key: Key) -> bool:
         """Whether the row may have more to do at once."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection, Insert
+from sqlalchemy import URL, Connection, Engine, Insert
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -21,6 +21,7 @@ __all__ = [
     "as_if_flushing",
     "autobegin",
     "await_only",
+    "begin_hooks",
     "commits",
     "defer",
     "escape_percents",
@@ -58,6 +59,10 @@ def commits(transaction: SessionTransaction, connection: Connection) -> bool:
 
 def has_execute_hooks(session: Session) -> bool:
     return bool(session.dispatch.do_orm_execute)
+
+
+def begin_hooks(session: Session, engine: Engine) -> list[Any]:
+    return [*session.dispatch.after_begin, *engine.dispatch.begin]
 
 
 def run_begin_hooks(session: Session, connection: Connection) -> None:

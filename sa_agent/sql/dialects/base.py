@@ -125,6 +125,8 @@ class DialectSupport:
     cascades = True
     #: Whether an INSERT can select from an UPDATE, which makes one round trip of the two.
     inserts_from_update = False
+    #: Whether a lone SELECT costs a BEGIN and a ROLLBACK, which AUTOCOMMIT spares at no cost.
+    sends_begin = False
     has_row_security = False
     #: What using a connection may raise. SQLAlchemy does not wrap all that comes while it connects.
     errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)

@@ -64,7 +64,7 @@ class PostgreSQL(DialectSupport):
         number_in_text="CASE WHEN strpos({0}, '\"sa_agent\"') > 0 AND right({0}, 1) = '}}' "
         "THEN CAST(CAST({0} AS JSONB) #>> '{{{2}}}' AS NUMERIC) END",
     )
-    inserts_from_update = True
+    inserts_from_update = sends_begin = True
     has_row_security = True
 
     _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
