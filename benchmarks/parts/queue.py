@@ -155,7 +155,7 @@ def _finding(new_site: Callable[[int], Site]) -> Iterator[list[str]]:
         site.database.run("VACUUM ANALYZE")
     queries = {
         "`Ticket.agent.due`": select(Ticket.id).where(Ticket.agent.due),
-        "a worker's search": longest_due(Ticket, 200),
+        "a worker's search": longest_due(Ticket, DUE_ROWS),
     }
     for name, query in queries.items():
         if any(len(site.all(query)) != DUE_ROWS for site in sites):

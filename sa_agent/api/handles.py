@@ -237,6 +237,7 @@ class AsyncHandle(_Reaching):
     later = _awaitable(Conversation.later)
     queued = _awaitable(Conversation.queued)
     unqueue = _awaitable(Conversation.unqueue)
+    requeue = _awaitable(Conversation.requeue)
     work = _awaitable(Conversation.work)
 
     stream = _async_stream(Conversation.talk)
@@ -313,6 +314,7 @@ class Handle(_Reaching):
     later = _blocking(Conversation.later)
     queued = _blocking(Conversation.queued)
     unqueue = _blocking(Conversation.unqueue)
+    requeue = _blocking(Conversation.requeue)
     work = _blocking(Conversation.work)
 
     stream = _stream(Conversation.talk)

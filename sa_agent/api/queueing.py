@@ -52,6 +52,14 @@ class Queueing(Turns):
 
         return await prompts.unqueue(self._lease(commit, wait), id)
 
+    async def requeue(
+        self, id: str, *, commit: Commit | None = None, wait: float | None = None
+    ) -> bool:
+        """Have a prompt that failed tried again. False if there is none."""
+        from ..queue import prompts
+
+        return await prompts.requeue(self._lease(commit, wait), id)
+
     async def work(
         self, *, limit: int | None = None, **options: Unpack[TurnOptions]
     ) -> list[Reply[Any]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from celery import Celery
 from celery.exceptions import Retry
-from sqlalchemy import inspect
+from sqlalchemy import Select, inspect, select
 from sqlalchemy.orm import Session
 
 from ..api.handles import Handle, backend_of
@@ -19,7 +19,7 @@ from ..config import check_seconds
 from ..core.backoff import backoff
 from ..errors import AgentError, Busy, ConfigError, StateError, is_interruption
 from ..orm.binding import binding_of
-from ..orm.queries import longest_due
+from ..orm.queries import ModelQueries
 from ..orm.transaction_end import on_transaction_end
 from ..queue.prompts import When
 from ..sql.compat import in_greenlet
@@ -106,10 +106,13 @@ class AgentJobs:
         name = next((n for n, model in self._models.items() if isinstance(row, model)), None)
         if name is None:
             raise ConfigError(f"{type(row).__name__} is not one of this AgentJobs' models.")
-        state, binding = inspect(row), binding_of(type(row))
-        label = binding.label(state)
-        if (session := state.session) is None:
+        if (state := inspect(row)).session is None:
+            label = binding_of(type(row)).label(state)
             raise StateError(f"{label} is in no session. Add it to one before enqueue().")
+        if unfit := options.keys() & {"at", "after", "name", "attachments"}:
+            raise ConfigError(
+                f"enqueue() takes no {min(unfit)}=. Use later(), or for a time countdown= or eta=."
+            )
         task_id = options.pop("task_id", None) or uuid.uuid4().hex
         prompt = checked_text(prompt, "The prompt")
         # Left out where they are not given, since an older worker does not take them.
@@ -122,11 +125,7 @@ class AgentJobs:
             return self._task.AsyncResult(task_id)
 
         when = When.of(options.get("eta"), options.get("countdown"))
-        store = partial(on_row, row, lambda turns: turns.store(prompt, given, when))
-        if session.get_bind(mapper=binding.mapper).dialect.is_async and not in_greenlet():
-            on_transaction_end(session, lost=f"The job for {label}", committing=store)
-        else:
-            store()
+        _with_database(row, partial(on_row, row, lambda turns: turns.store(prompt, given, when)))
         self._send_after_commit(name, row, self._wake, {"key": given["key"]}, options)
         return self._wake.AsyncResult(task_id)
 
@@ -137,7 +136,7 @@ class AgentJobs:
             for name, model in self._queued.items():
                 try:
                     with tenants.session_of(tenant, model, self._sessions) as session:
-                        due = dict.fromkeys(session.execute(longest_due(model, _MOST_SWEPT)))
+                        due = session.execute(_due(model).limit(_MOST_SWEPT)).all()
                 except Exception as error:
                     if tenant is None or is_interruption(error):
                         raise
@@ -168,7 +167,7 @@ class AgentJobs:
 
         def note_tenant() -> None:
             nonlocal tenant
-            tenant = tenants.of_row(session, type(row), self._sessions)
+            tenant = tenants.of_row(state.session, type(row), self._sessions)
 
         def send() -> None:
             try:
@@ -182,8 +181,9 @@ class AgentJobs:
                 kind = type(error).__name__
                 log.warning("No worker was woken for %s (%s). A sweep will find it.", label, kind)
 
-        session, lost = state.session, f"The job for {label}" if task is self._task else None
-        on_transaction_end(session, lost=lost, committing=note_tenant, committed=send)
+        _with_database(row, note_tenant)
+        lost = f"The job for {label}" if arguments else None
+        on_transaction_end(state.session, lost=lost, committed=send)
 
     # On a worker.
 
@@ -251,8 +251,22 @@ class AgentJobs:
         raise task.retry(countdown=min(max(pause or 0, least), _SOON))
 
 
+def _with_database(row: Any, function: Callable[[], object]) -> None:
+    """At once, or where an async session cannot be waited for, just before its commit."""
+    session = inspect(row).session
+    if session.get_bind(mapper=inspect(row).mapper).dialect.is_async and not in_greenlet():
+        on_transaction_end(session, committing=function)
+    else:
+        function()
+
+
 def _job(model: str, identity: Iterable[Any], tenant: Tenant | None) -> dict[str, Any]:
     return {"model": model, "identity": list(identity)} | ({"tenant": tenant} if tenant else {})
+
+
+def _due(model: type) -> Select[Any]:
+    key = (getattr(model, name) for name in binding_of(model).identity_names)
+    return select(*key).where(ModelQueries(model).due)
 
 
 def _again(task: Any, error: Exception) -> Retry:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypedDict
@@ -33,9 +34,10 @@ def of_row(session: Session, model: type, sessions: Sessions) -> Tenant | None:
     database, path = required_support(connection.dialect).whereabouts(connection)
     schemas = translation_of(connection) or {}
     theirs = sessions.kw.get("bind") if isinstance(sessions, sessionmaker) else None
-    is_same = theirs is not None and theirs.engine.url.database == connection.engine.url.database
-    if theirs is not None and is_same and not (path or schemas or translation_of(theirs)):
-        return None
+    if theirs is not None and not (path or schemas or translation_of(theirs)):
+        name = theirs.engine.url.database or ""
+        if database in (name, os.path.realpath(name)):
+            return None
     tenant = Tenant(database=database, schemas=list(schemas.items()))
     return tenant | {"search_path": path} if path else tenant
 

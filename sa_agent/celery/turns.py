@@ -11,6 +11,7 @@ from ..api.handles import backend_of
 from ..api.turns import checked_key, checked_prompt, import_pydantic_ai
 from ..core.bridge import Work
 from ..core.protocols import Repository
+from ..errors import is_interruption
 from ..queue import prompts
 from ..queue.protocols import Status, required_queue
 from ..sql.dialects.base import OUTAGES
@@ -59,7 +60,7 @@ class JobTurns(Conversation):
             try:
                 reply = await Turn(lease, {}, attendant or job).take(job.start)
             except Exception as error:
-                if job.helping is None or may_pass(error):
+                if job.helping is None or may_pass(error) or is_interruption(error):
                     raise
             if job.helping is None:
                 assert reply is not None
@@ -88,7 +89,9 @@ class Job(Attendant):
         return start.with_prompt(self.entry, self.key, repository, state, schema)
 
     def stopped(self, state: TurnState, error: BaseException, *, repeatable: bool) -> None:
-        if state.document.turn and state.entries and not may_pass(error):
+        """An interruption ends this job, and not the one that it was helping."""
+        is_final = not (may_pass(error) or (self.helping and is_interruption(error)))
+        if is_final and state.document.turn and state.entries:
             prompt = state.entries[0]
             marks = {name: mark for name, mark in prompt.marks.items() if name != "job"}
             state.rewrite(replace(prompt, marks=marks))

@@ -13,12 +13,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
+from sqlalchemy import tuple_
 from sqlalchemy.orm import Session
 
 from ..api.conversation import Conversation
 from ..api.handles import backend_of
 from ..api.turns import import_pydantic_ai
 from ..errors import Busy
+from ..orm import primary
 from ..orm.callers_work import note_begin
 from ..orm.queries import longest_due
 from ..queue.worker import Worker
@@ -27,7 +29,7 @@ from ..sql.dialects import support_for
 from . import terminal
 from .errors import described
 from .keys import Key
-from .rows import BATCH, Rows
+from .rows import Rows
 
 T = TypeVar("T")
 
@@ -37,7 +39,7 @@ MOST_AT_ONCE = 200
 class Shift:
     def __init__(self, rows: Rows, arguments: argparse.Namespace) -> None:
         self._rows = rows
-        self._due = longest_due(rows.cls, BATCH)
+        self._due = longest_due(rows.cls, arguments.concurrency)
         self._once = arguments.once
         self._options = {"model": arguments.language_model, "stream": False, "commit": True}
         self._threads = None if in_greenlet() else ThreadPoolExecutor(arguments.concurrency + 1)
@@ -79,11 +81,15 @@ class Shift:
         in_context = partial(contextvars.copy_context().run, function, *args)
         return await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
 
-    def _find(self) -> list[Key]:
+    def _find(self, without: list[Key]) -> list[Key]:
+        query = self._due
+        if without:
+            query = query.where(tuple_(*self._rows.key_columns).not_in([k.parts for k in without]))
         try:
-            with self._rows.session() as session:
+            with self._rows.session() as session, ExitStack() as stack:
+                stack.callback(primary.pin(session))
                 self._spare_transaction(session)
-                due = [Key(tuple(found)) for found in session.execute(self._due)]
+                due = [Key(tuple(found)) for found in session.execute(query)]
         except Exception as error:
             if self._once:
                 raise
@@ -96,7 +102,7 @@ class Shift:
 
     def _spare_transaction(self, session: Session) -> None:
         """Unless the app sets something up in each, such as its tenant."""
-        engine = session.get_bind(self._rows.cls, clause=self._due).engine
+        engine = session.get_bind(self._rows.cls).engine
         is_plain = begin_hooks(session, engine) == [note_begin]
         if is_plain and support_for(engine.dialect).sends_begin:
             session.connection({"bind": engine}, {"isolation_level": "AUTOCOMMIT"})

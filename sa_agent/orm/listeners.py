@@ -16,7 +16,7 @@ from sqlalchemy.orm import InstanceState, Mapper, Session
 from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 
 from ..core.outbox import records_of, remembered, stamp
-from ..errors import StateError
+from ..errors import StateError, is_interruption
 from ..formats import open_column
 from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
@@ -74,6 +74,7 @@ def _install_shared() -> None:
     event.listen(Engine, "do_executemany", callers_work.note_statement)
     event.listen(Engine, "do_execute_no_params", callers_work.note_statement_without_parameters)
     event.listen(Engine, "handle_error", _explain_missing_schema)
+    event.listen(Engine, "handle_error", _drop_if_interrupted)
     event.listen(Session, "after_begin", callers_work.note_begin)
     event.listen(Session, "pending_to_persistent", _keep_first_data)
     event.listen(Session, "persistent_to_transient", _restore_first_data)
@@ -192,6 +193,12 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
             # Or the next owner with this key would have the facts.
             if facts is not None and not support_for(connection.dialect).cascades:
                 connection.execute(delete(facts).where(facts.c.owner == owner))
+
+
+def _drop_if_interrupted(context: ExceptionContext) -> None:
+    """The driver was left in mid-statement. SQLAlchemy does the same after Ctrl-C."""
+    if is_interruption(context.original_exception):
+        context.is_disconnect, context.invalidate_pool_on_disconnect = True, False
 
 
 def _explain_missing_schema(context: ExceptionContext) -> None:

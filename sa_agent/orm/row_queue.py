@@ -6,10 +6,11 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import false, or_, select
 
 from ..core.protocols import TryAgain
 from ..queue.protocols import InFlight, Item, Status
@@ -50,7 +51,7 @@ class RowQueue:
         self._writer = uuid.uuid4().hex
         #: Until when, by this process's clock, the turn is known to be followed.
         self._followed = 0.0
-        self._start: tuple[int, str | None, int | None] = (0, None, None)
+        self._start: tuple[int, str | None, int | None] | None = None
 
     # Whole transactions.
 
@@ -109,7 +110,6 @@ class RowQueue:
 
     def get(self, id: str, *, expected: bool = False) -> Item | None:
         query = self._table.rows(files=True).where(self._c.id == id)
-        # A locking read of a row that is not there would lock the gap, and so other rows' queues.
         found = [] if expected else self._items(query)
         if expected or (found and self._transactions.must_lock_to_read):
             lags = self._transactions.dialect.reads_lag_locks
@@ -121,12 +121,13 @@ class RowQueue:
         return sorted(self._items(query), key=lambda item: (item.due_at, item.created_at, item.id))
 
     def first_due(self) -> Item | None:
-        first, rows = self._table.first_due, self._table.rows(files=True).with_for_update()
-        while (id := self._execute(self._transactions.fresh(first)).scalar()) is not None:
-            if found := self._items(rows.where(self._c.id == id, self._c.status.in_(OPEN))):
-                return found[0]
-            first = first.where(self._c.id != id)  # unqueued, though a snapshot may still show it
-        return None
+        if (id := self._execute(self._transactions.fresh(self._table.first_due)).scalar()) is None:
+            return None
+        query = self._table.rows(files=True).where(self._c.id == id, self._c.status.in_(OPEN))
+        # To wait here, with the parent locked, could deadlock the app's transaction.
+        if not (found := self._items(query.with_for_update(skip_locked=True))):
+            raise TryAgain
+        return found[0]
 
     def _items(self, query: Any) -> list[Item]:
         rows = self._execute(query).all()
@@ -144,7 +145,14 @@ class RowQueue:
             wake(self._row, seconds)
 
     def remove(self, id: str, *statuses: QueuedStatus) -> bool:
-        return self._delete(self._c.id == id, self._c.status.in_(statuses))
+        is_it = self._c.id == id
+        return bool(self._ids(is_it)) and self._delete(is_it, self._c.status.in_(statuses))
+
+    def revive(self, item: Item) -> Item:
+        status: QueuedStatus = "waiting" if item.entry else "started"
+        fresh: dict[str, Any] = {"status": status, "attempts": 0, "error": None}
+        self._update(item.id, self._c.status == "failed", wake_at=item.due_at, **fresh)
+        return replace(item, **fresh)
 
     def start(self, attempts: int, id: str | None = None, seq: int | None = None) -> None:
         self._start = attempts, id, seq
@@ -155,30 +163,48 @@ class RowQueue:
 
     # The turn's row.
 
-    def schedule(self, resume_at: datetime | None, attempts: int) -> None:
+    def schedule(self, resume_at: datetime, attempts: int) -> None:
         self._put_turn(wake_at=resume_at, attempts=attempts)
+
+    def park(self, turn: str | None, *, is_due: bool) -> None:
+        self._put_turn(wake_at=DatabaseNow() if is_due else None, attempts=0, parked=turn)
 
     def forget_turn(self) -> None:
         self._delete(self._c.id == TURN)
 
     def follow_save(self, document: Document, changes: Changes, *, had: bool, hold: bool) -> None:
         """Keep up with a save. ``had`` and ``hold`` are of the lease, before and after it."""
-        c = self._c
         if changes.erased:
             self._delete()
-        elif hold and not had:
+        elif not hold:
+            self._follow_release(document, changes, had=had)
+        elif self._start and not had:
             attempts, id, seq = self._start
-            self._put_turn(wake_at=DatabaseNow(), attempts=attempts, writer=self._writer)
+            self._put_turn(
+                wake_at=DatabaseNow(), attempts=attempts, writer=self._writer, parked=None
+            )
             if id is not None:
                 self._update(id, status="started", seq=seq, content=None, files=None)
-        elif not hold:
-            ended = [] if changes.ended is None else [changes.ended]
-            if document.unfinished:
+
+    def _follow_release(self, document: Document, changes: Changes, *, had: bool) -> None:
+        c, spans = self._c, [] if had else changes.dropped  # as by clear() or prune()
+        # A turn that took its prompt from the queue knows both its rows.
+        known = {TURN, self._start[1]} if had and self._start else set()
+        wanted = {TURN, changes.ended} - {None}
+        if wanted <= known and not spans:
+            found = wanted
+        else:
+            is_dropped = or_(false(), *(c.seq.between(*span) for span in spans))
+            found = self._ids(c.id.in_(wanted) | (is_dropped & c.seq.not_in(changes.rewritten)))
+        for id in filter(None, found):
+            if id == TURN and document.unfinished:
                 self._update(TURN, **_NOT_IN_FLIGHT)
-            if gone := ended if document.unfinished else [*ended, TURN]:
-                self._delete(c.id.in_(gone), c.status != "waiting")
-            for span in () if had else changes.dropped:  # as by clear() or prune()
-                self._delete(c.id != TURN, c.seq.between(*span), c.seq.not_in(changes.rewritten))
+            else:
+                self._delete(c.id == id, c.status != "waiting")
+
+    def _ids(self, where: Any) -> set[str | None]:
+        """To write a row that is not there would lock its gap, and so other rows' queues."""
+        return set(self._execute(select(self._c.id).where(self._table.mine, where)).scalars())
 
     def is_outage(self, error: BaseException) -> bool:
         is_contention = isinstance(error, Exception) and self._transactions.is_contention(error)

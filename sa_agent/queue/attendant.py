@@ -31,6 +31,13 @@ def attendant_for(lease: Lease) -> Attendant | None:
     return QueueAttendant(lease, queue) if queue else None
 
 
+def has_other_decision(state: TurnState) -> bool:
+    """Whether a call has been decided that the open turn would not run."""
+    turn = state.document.turn
+    own = [*map(state.request_for, state.open_calls().values())] if turn else []
+    return any(held.decision and held not in own for held in state.document.approvals)
+
+
 class QueueAttendant(Attendant):
     """For a turn that the app has asked for itself. A worker's has a subclass."""
 
@@ -42,6 +49,9 @@ class QueueAttendant(Attendant):
         self._seq = self._size = 0
         self._pieces: list[Piece] = []
         self._has_news = asyncio.Event()
+
+    def starts(self) -> None:
+        self._queue.start(0)
 
     def response_begins(self, seq: int) -> None:
         self._seq, self._size, self._pieces = seq, 0, []
@@ -80,6 +90,6 @@ class QueueAttendant(Attendant):
         if not state.document.unfinished or is_interruption(error):
             return
         if not repeatable or isinstance(error, Cancelled) or (turn and turn.refused):
-            self._queue.schedule(None, 0)
+            self._queue.park(turn.id if turn else None, is_due=has_other_decision(state))
         elif pause := retries.asked_pause(error):
             self._queue.schedule(self._queue.status().now + timedelta(seconds=pause), 0)

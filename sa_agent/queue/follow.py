@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import math
 import time
 from datetime import timedelta
 from functools import partial
@@ -29,15 +30,17 @@ class Follower:
         self._replay = Replay(after, lease.spec.config.schema)
 
     async def run(self) -> None:
-        lease, revision, idle_since = self._lease, None, time.monotonic()
+        lease, seen, idle_since = self._lease, None, time.monotonic()
         while True:
             status = await lease.with_retries(self._look, claiming=True)
-            is_joined, has_moved = lease.repository.joined, status.revision != revision
-            if has_moved:
-                revision = status.revision
-                await self._catch_up()
+            is_joined, sure_before = lease.repository.joined, self._sure_before(status)
+            if has_moved := seen != (status.revision, sure_before):
+                seen = status.revision, sure_before
+                await self._catch_up(sure_before)
             if status.is_running and status.in_flight:
                 await self._emit(*self._replay.in_flight(status.in_flight))
+            elif status.retry_at:
+                await self._emit(*self._replay.end())
             if has_moved or status.is_running:
                 idle_since = time.monotonic()
             is_over = self._is_over(status)
@@ -67,14 +70,20 @@ class Follower:
         patience = self._wait if status.retry_at else 0
         return not status.is_running and (status.idle_for is None or status.idle_for > patience)
 
-    async def _catch_up(self) -> None:
+    def _sure_before(self, status: Status) -> float:
+        """A tool's result is stored first, and only then may a guard take a secret out of it."""
+        if not (status.is_running and self._lease.spec.config.capabilities):
+            return math.inf
+        return status.in_flight.seq if status.in_flight else 0
+
+    async def _catch_up(self, sure_before: float) -> None:
         lease = self._lease
 
         def read(document: Document) -> tuple[Replay, list[Followed]]:
             replay = copy.copy(self._replay)  # this read may fail, and be tried again
             with reading(lease.label):
                 select = partial(lease.repository.select, document)
-                return replay, list(replay.stored(document, select))
+                return replay, list(replay.stored(document, select, sure_before))
 
         while True:
             load = partial(lease.repository.load, read)
@@ -97,6 +106,6 @@ class Follower:
     def _no_worker(self) -> Busy:
         busy = Busy(
             f"{self._lease.label} has work due, and no worker has taken it (waited "
-            f"{self._wait:g} s). Follow it again, or pass a longer wait=."
+            f"{self._wait:g} s). See that `sa-agent work` or Celery runs, or pass a longer wait=."
         )
         return mentioning("wait=", busy)

@@ -1,4 +1,4 @@
-"""``later()``, ``queued()`` and ``unqueue()``: what waits for a row. None takes the lease."""
+"""``later()``, ``queued()``, ``unqueue()`` and ``requeue()``. None of them takes the lease."""
 
 from __future__ import annotations
 
@@ -85,7 +85,9 @@ async def later(
             item = _keyed(item, queue, lease.repository)
             if item.seq and start.stored_reply(id, lease.repository, queue.document()):
                 return replace(_as_queued(item, prompt), status="answered")
-        if item.created_at is arrival:  # it is not there yet
+        if item.status == "failed":
+            item = queue.revive(item)
+        elif item.created_at is arrival:  # it is not there yet
             _check_room(status.length, lease.label)
             queue.add(item)
             if may_exist:  # a rival may have been first
@@ -99,22 +101,21 @@ async def later(
 
 
 def _keyed(new: Item, queue: Queue, repository: Repository) -> Item:
-    """The item that has this key, or the one to store for it. One that failed is tried anew."""
+    """The item that has this key, or the one to store for it."""
     assert new.entry is not None
     old, label = queue.get(new.id), repository.label
-    if old and _same(old, new.entry, label).status == "waiting":
-        return old
+    if old and old.entry:
+        return _same(old, new.entry, label)
     found = repository.select(queue.document(), Query.keyed(new.id))
     asked = next((entry for entry in found if entry.role == "user" and not entry.superseded), None)
     if asked and not start.is_same(asked, new.entry):
         raise start.key_in_use(label)
-    if old and old.status == "started":
-        return old
     if found and not asked:
         raise start.key_superseded(label)
-    if old:
-        queue.remove(old.id, "failed")
-    return replace(new, status="started", entry=None, seq=asked.seq) if asked else new
+    if old or not asked:
+        return old or new
+    due_at = min(asked.created_at, new.due_at)
+    return replace(new, status="started", entry=None, seq=asked.seq, due_at=due_at)
 
 
 def _same(item: Item, prompt: Entry, label: str) -> Item:
@@ -177,10 +178,30 @@ async def unqueue(lease: Lease, id: str) -> bool:
         nonlocal was_removed
         if was_removed and queue.get(id) is None:  # by a try whose COMMIT had no answer
             return not lease.repository.select(queue.document(), Query.keyed(id))
-        was_removed = id.isascii() and id.isalnum() and queue.remove(id, "waiting", "failed")
+        was_removed = _may_be_id(id) and queue.remove(id, "waiting", "failed")
         return was_removed
 
     return await lease.with_retries(partial(queue.change, remove), claiming=True)
+
+
+async def requeue(lease: Lease, id: str) -> bool:
+    queue, id, was_revived = required_queue(lease), checked_text(id, "The id"), False
+
+    def revive() -> bool:
+        nonlocal was_revived  # perhaps by a try whose COMMIT had no answer
+        item = queue.get(id) if _may_be_id(id) else None
+        if item and item.status == "failed":
+            queue.revive(item)
+            was_revived = True
+        if was_revived:
+            queue.announce(0)
+        return was_revived
+
+    return await lease.with_retries(partial(queue.change, revive), claiming=True)
+
+
+def _may_be_id(text: str) -> bool:
+    return text.isascii() and text.isalnum()
 
 
 async def reply_to(lease: Lease, id: str) -> Reply[Any] | None:

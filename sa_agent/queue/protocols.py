@@ -56,15 +56,13 @@ class Status:
     last_arrival: datetime | None = None
     #: Whether the queue knows of an unfinished turn or a failed try, which the rest describe.
     has_turn: bool = False
-    #: When a worker may go on with it. None if it is parked, which leaves it to the app.
+    #: When a worker may go on. None if all that is unfinished is left to the app.
     resume_at: datetime | None = None
+    #: The id of an open turn that is left to the app, whatever else is due.
+    parked: str | None = None
     attempts: int = 0
     followed_until: datetime | None = None
     in_flight: InFlight | None = None
-
-    @property
-    def is_parked(self) -> bool:
-        return self.has_turn and self.resume_at is None
 
     @property
     def retry_at(self) -> datetime | None:
@@ -106,7 +104,7 @@ class Queue(Protocol):
         """In the order of their answers, without files."""
 
     def first_due(self) -> Item | None:
-        """With its files, and locked."""
+        """With its files, and locked. Raises ``TryAgain`` if the app is removing it."""
 
     def add(self, item: Item) -> None:
         """Unless there is one with its id."""
@@ -116,13 +114,19 @@ class Queue(Protocol):
 
     def remove(self, id: str, *statuses: QueuedStatus) -> bool: ...
 
+    def revive(self, item: Item) -> Item:
+        """Give one that has failed its place again, and all its tries."""
+
     def start(self, attempts: int, id: str | None = None, seq: int | None = None) -> None:
         """For the claim's save to write: the number of this try, and the prompt that it takes."""
 
     def note_failure(self, id: str, error: str, attempts: int, *, is_final: bool) -> None: ...
 
-    def schedule(self, resume_at: datetime | None, attempts: int) -> None:
+    def schedule(self, resume_at: datetime, attempts: int) -> None:
         """Set `Status.resume_at`."""
+
+    def park(self, turn: str | None, *, is_due: bool) -> None:
+        """Leave a turn to the app. The row ``is_due`` all the same if more is unfinished."""
 
     def forget_turn(self) -> None: ...
 

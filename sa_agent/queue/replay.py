@@ -45,7 +45,11 @@ class Replay:
         #: Whether the last `stored` left messages for the next.
         self.has_more = False
 
-    def stored(self, document: Document, select: Select) -> Iterator[Followed]:
+    def stored(self, document: Document, select: Select, sure_before: float) -> Iterator[Followed]:
+        """The open turn's latest results may yet be changed, unless they are ``sure_before``."""
+        if self._seq and not self._document_seq:  # its calls say which results only carry output
+            for entry in select(Query.at(self._seq, with_files=False)):
+                list(self._steps.events(entry))
         if document.seq < self._document_seq:  # erased, so its numbers begin again
             self._seq = self._done = 0
         self._document_seq, turn = document.seq, document.turn
@@ -60,6 +64,9 @@ class Replay:
             new = [e for e in TurnState.of(document, select).staged if e.seq > self._seq]
             entries += new
             self._staged = replacing.first if new else self._staged
+        while turn and entries and _may_change(entries[-1], turn.seq, sure_before):
+            self.has_more = False
+            entries.pop()
         by_turn: dict[int, list[Entry]] = {}
         for entry in entries:
             by_turn.setdefault(entry.turn, []).append(entry)
@@ -127,7 +134,7 @@ class Replay:
         pending, deferred = TurnState(document, []).waiting(self._turn or 0)
         response = next((e for e in reversed(entries) if e.role == "assistant"), None)
         reply: Reply[Any]
-        if response and _is_answer(response):
+        if response and _is_answer(response, entries):
             if response.seq <= self._done:
                 return
             reply = reply_from(_with_output(entries, response, self._schema), self._schema)
@@ -149,9 +156,17 @@ def _pieces_of(response: Entry) -> list[Piece]:
     return pieces
 
 
-def _is_answer(response: Entry) -> bool:
-    has_output = not response.tool_calls or response.tool_calls != response.function_calls
-    return has_output and not response.metadata.get("interrupted")
+def _may_change(entry: Entry, open_turn: int, sure_before: float) -> bool:
+    return entry.turn == open_turn and entry.role in ("tool", "system") and entry.seq >= sure_before
+
+
+def _is_answer(response: Entry, entries: list[Entry]) -> bool:
+    since = [entry for entry in entries if entry.seq >= response.seq]
+    if entries[0].key:  # such a turn says so itself
+        return any("final" in entry.marks for entry in since)
+    outputs = {call.id for call in response.tool_calls if call not in response.function_calls}
+    is_taken = any(entry.succeeded and entry.tool_call_id in outputs for entry in since)
+    return (is_taken or not response.tool_calls) and not response.metadata.get("interrupted")
 
 
 def _with_output(entries: list[Entry], response: Entry, schema: Any) -> list[Entry]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pydantic_ai.exceptions import (
+    AgentRunError,
     ConcurrencyLimitExceeded,
     ModelAPIError,
     ModelRequestRejectedError,
@@ -20,6 +21,10 @@ FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED = 1.0, 600.0, 3600.0
 _PASSING_4XX = (408, 409, 425, 429)
 
 
+class Interrupted(Busy):
+    """Stands for whatever stopped a worker's turn from outside, in the record of its prompt."""
+
+
 def may_pass(error: BaseException) -> bool:
     """Of the models behind a ``FallbackModel``, it is enough that one may come back."""
     return any(map(_may_pass, causes(error)))
@@ -29,7 +34,13 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, ModelAPIError) and not isinstance(error, ModelRequestRejectedError):
         status = getattr(error, "status_code", None) or 500
         return status >= 500 or status in _PASSING_4XX
-    return isinstance(error, Busy | ConcurrencyLimitExceeded | RunTimedOut)
+    if isinstance(error, AgentError | AgentRunError):
+        return isinstance(error, Busy | ConcurrencyLimitExceeded | RunTimedOut)
+    # Another server that the turn needs, such as a toolset's. Its client may wrap the error.
+    is_http = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    is_away = is_http or isinstance(error, ConnectionError | TimeoutError)
+    cause = error.__cause__
+    return is_away or (cause is not None and cause is not error and may_pass(cause))
 
 
 def asked_pause(error: BaseException) -> float:
@@ -40,6 +51,8 @@ def asked_pause(error: BaseException) -> float:
 
 def pause_after(error: BaseException, attempts: int) -> float:
     """From half to all of a limit that doubles, and no less than the provider has asked for."""
+    if isinstance(error, Interrupted) and attempts == 1:  # most likely a deploy
+        return 0
     limit = min(FIRST_PAUSE * 2 ** min(attempts - 1, 32), LONGEST_PAUSE)
     return max(limit - backoff(0, first=limit / 2, longest=limit), asked_pause(error))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from ..errors import (
     Busy,
     Cancelled,
     ConfigError,
+    LeaseLost,
     OverBudget,
     StateError,
     is_interruption,
@@ -29,7 +31,7 @@ from ..state.turn_state import TurnState
 from ..turn import start
 from ..turn.turn import Turn
 from . import retries
-from .attendant import QueueAttendant
+from .attendant import QueueAttendant, has_other_decision
 from .protocols import Item, Queue, required_queue
 
 #: A row that is over its budget is never given up, and waits as after so many failures.
@@ -70,64 +72,80 @@ class _Attempt(QueueAttendant):
 
     def __init__(self, lease: Lease, queue: Queue) -> None:
         super().__init__(lease, queue)
-        #: The id of the prompt, if the turn may be a queued one's.
-        self._id: str | None = None
-        self._attempts = 1
-        self._was_locked = self._is_recorded = False
-        self._never_began = True
+        self._task: _Task | None = None
+        self._has_begun = self._is_recorded = False
         self.has_failed = False
 
     async def take(self, options: Mapping[str, Any]) -> Reply[Any] | None:
         """None if nothing is due, or if it has failed and that is recorded."""
-        lease = self._lease
         try:
-            return await Turn(lease, options, self).take(self._start)
+            return await Turn(self._lease, options, self).take(self._start)
         except Exception as error:
-            if is_interruption(error) or isinstance(error, Busy):
+            if is_interruption(error) or isinstance(error, LeaseLost):
                 raise
-            if not self._is_recorded and (self._was_locked or isinstance(error, StateError)):
+            if not self._is_recorded and (self._task or isinstance(error, StateError)):
                 await self._record_apart(error)
-            if not self._is_recorded or (self._never_began and _is_of_the_set_up(error)):
+            if not self._is_recorded or self._is_of_the_set_up(error):
                 raise
         self.has_failed = True
         return None
 
     def _start(self, repository: Repository, state: TurnState, schema: Any) -> start.Outcome:
         queue, document = self._queue, state.document
-        self._was_locked, self._id, status = True, None, queue.status()
+        self._task, status = None, queue.status()
+        stored_turn = document.turn.id if document.turn else None
         if status.retry_at:
             return False
-        self._attempts = status.attempts + 1
-        if document.unfinished and not status.is_parked:
-            self._id = document.turn.key if document.turn else None
-            if self._attempts > retries.MOST_ATTEMPTS:
+        if (status.resume_at or not status.has_turn) and _resume(state, status.parked):
+            turn = state.turn
+            self._task = _Task(
+                turn.key, status.attempts + 1, stored_turn, has_other_decision(state)
+            )
+            if status.attempts >= retries.MOST_ATTEMPTS:
+                self._task.attempts = status.attempts
                 raise AgentError(f"Its worker stopped during the last of {status.attempts} tries.")
-            queue.start(self._attempts)
-            return start.resume(repository, state, schema)
+            return True
         while item := queue.first_due():
-            self._id, prompt = item.id, item.entry or _asked(item, repository, document)
+            self._task = _Task(item.id, item.attempts + 1, status.parked)
+            prompt = item.entry or _asked(item, repository, document)
             if prompt and start.with_prompt(prompt, item.id, repository, state, schema) is True:
-                seq = state.entries[0].seq if state.entries else item.seq
-                queue.start(self._attempts, item.id, seq)
+                self._task.seq = state.entries[0].seq if state.entries else item.seq
                 return True
+            self._task = None
             queue.remove(item.id, item.status)  # it has its reply, or has left the history
-        if status.has_turn and not document.unfinished:
+        if status.resume_at and document.unfinished:
+            queue.park(status.parked, is_due=False)
+        elif status.has_turn and not document.unfinished:
             queue.forget_turn()
         return False
 
+    def starts(self) -> None:
+        task = self._task
+        assert task is not None
+        self._queue.start(task.attempts, task.id if task.seq else None, task.seq)
+
     def began(self) -> None:
-        self._never_began = False
+        self._has_begun = True
 
     def stopped(self, state: TurnState, error: BaseException, *, repeatable: bool) -> None:
         if isinstance(error, Cancelled):
             self._is_recorded = True
-        elif isinstance(error, Exception) and not is_interruption(error):  # else it is due at once
-            state.document.changes.ended = None
+        else:
+            assert self._task is not None
+            if is_interruption(error) or not isinstance(error, Exception):
+                error = retries.Interrupted("It met a time limit or a shutdown.")
+            turn, state.document.changes.ended = state.document.turn, None
+            self._task.turn, self._task.has_more = (
+                turn.id if turn else None,
+                has_other_decision(state),
+            )
             self._record(error, can_go_on=state.document.unfinished)
 
     async def _record_apart(self, error: Exception) -> None:
         """The transaction that it came from was undone, or else is the caller's."""
         lease, record = self._lease, partial(self._record, error)
+        if self._task and self._has_begun and (turn := lease.state.document.turn):
+            self._task.turn = turn.id
         if lease.repository.joined:  # and so has the row's lock still
             await lease.with_retries(partial(self._queue.change, record))
             return
@@ -135,25 +153,54 @@ class _Attempt(QueueAttendant):
             await lease.edit(lambda _: record(), read=False, wait=0)
 
     def _record(self, error: Exception, *, can_go_on: bool = True) -> None:
-        queue, attempts = self._queue, self._attempts
-        status = queue.status()
-        if not self._was_locked:  # its document cannot be read, which is no prompt's fault
-            attempts = min(status.attempts + 1, retries.MOST_ATTEMPTS - 1)
-        if isinstance(error, OverBudget):
-            attempts = min(attempts, _OVER_BUDGET_ATTEMPTS)
-        may_pass = isinstance(error, OverBudget) or retries.may_pass(error)
-        may_pass |= queue.is_outage(error) or (self._never_began and _is_of_the_set_up(error))
+        queue, label, status = self._queue, self._lease.label, self._queue.status()
+        # With no task, the document cannot be read. That is no prompt's fault, so it has no end.
+        task = self._task or _Task(None, min(status.attempts + 1, retries.MOST_ATTEMPTS - 1))
+        is_broke = isinstance(error, OverBudget)
+        attempts = min(task.attempts, _OVER_BUDGET_ATTEMPTS) if is_broke else task.attempts
+        may_pass = retries.may_pass(error) or queue.is_outage(error)
+        may_pass |= is_broke or self._is_of_the_set_up(error)
         is_final = not (can_go_on and may_pass and attempts < retries.MOST_ATTEMPTS)
-        if self._id:
-            queue.note_failure(self._id, retries.described(error), attempts, is_final=is_final)
+        what = "a turn"
+        if task.id:
+            what = f"the turn {task.id}"
+            queue.note_failure(task.id, retries.described(error), attempts, is_final=is_final)
         if is_final:
-            queue.schedule(None, 0)
-            _log(error, "%s has given up a turn", self._lease.label)
+            queue.park(task.turn, is_due=task.has_more)
+            _log(error, "%s has given up %s", label, what)
         else:
             pause = retries.pause_after(error, attempts)
             queue.schedule(status.now + timedelta(seconds=pause), attempts)
-            _log(error, "%s will try a turn again in %.0f s", self._lease.label, pause)
+            _log(error, "%s will try %s again in %.0f s", label, what, pause)
         self._is_recorded = True
+
+    def _is_of_the_set_up(self, error: Exception) -> bool:
+        """Such as a missing API key, or a newer format, which a deploy will mend."""
+        kinds = ConfigError | StateError | UserError | ImportError
+        return not self._has_begun and isinstance(error, kinds)
+
+
+@dataclass
+class _Task:
+    """What a claim has chosen to do."""
+
+    #: The turn's key, which is the id of its prompt if that was queued.
+    id: str | None
+    attempts: int
+    #: The open turn to park if it fails for good, and whether more is unfinished besides.
+    turn: str | None = None
+    has_more: bool = False
+    #: Where its prompt goes in the history, if it is taken from the queue.
+    seq: int | None = None
+
+
+def _resume(state: TurnState, parked: str | None) -> bool:
+    """As ``resume()`` does, but not with a turn that is left to the app."""
+    turn, approvals = state.document.turn, state.document.approvals
+    if turn and not turn.paused and turn.id != parked:
+        return True
+    decided = next((held for held in approvals if held.decision), None)
+    return decided is not None and start.bring_outcome(state, decided)
 
 
 def _asked(item: Item, repository: Repository, document: Document) -> Entry | None:
@@ -162,12 +209,8 @@ def _asked(item: Item, repository: Repository, document: Document) -> Entry | No
     return next((entry for entry in found if "redacted" not in entry.marks), None)
 
 
-def _is_of_the_set_up(error: Exception) -> bool:
-    """Such as a missing API key, or a newer format. A deploy mends those, and loses no prompt."""
-    return isinstance(error, ConfigError | StateError | UserError | ImportError)
-
-
 def _log(error: Exception, message: str, *args: object) -> None:
-    is_described = isinstance(error, AgentError | AgentRunError | FallbackExceptionGroup)
-    trace = None if is_described else error
-    log.warning(f"{message}, after %s", *args, retries.described(error), exc_info=trace)
+    if isinstance(error, AgentError | AgentRunError | FallbackExceptionGroup):
+        log.warning(f"{message}, after %s", *args, retries.described(error))
+    else:  # from the app's own code
+        log.warning(f"{message}.", *args, exc_info=error)

@@ -18,8 +18,8 @@ T = TypeVar("T")
 
 @dataclass
 class Worker(Generic[K]):
-    #: The keys that are due, longest first. One may be there more than once.
-    find: Callable[[], Awaitable[Sequence[K]]]
+    #: The keys that are due but for those given, longest first. One may be there many times.
+    find: Callable[[list[K]], Awaitable[Sequence[K]]]
     #: Gives a row one turn. False if there was none to take.
     take: Callable[[K], Awaitable[bool]]
     concurrency: int
@@ -39,14 +39,12 @@ class Worker(Generic[K]):
         try:
             while not self._is_stopping:
                 self._news.clear()
-                has_room = len(self._running) < self.concurrency
-                due = await self.find() if has_room else []
-                has_started = self._start(due)
+                if await self._start_some():  # one row's prompts may have hidden the others
+                    continue
                 if once and not (self._running or self._news.is_set()):
                     break
-                # One row's prompts may have filled the page, until its claim hides them.
-                may_hide = has_started and len(due) > len(set(due))
-                await self._wait(min(self.interval, 0.1) if may_hide else self.interval)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), self.interval)
         finally:
             await self._wind_down()
 
@@ -68,10 +66,12 @@ class Worker(Generic[K]):
         finally:
             await stop(task)
 
-    def _start(self, due: Sequence[K]) -> bool:
+    async def _start_some(self) -> bool:
+        if len(self._running) >= self.concurrency:
+            return False
         self._resting = {key: at for key, at in self._resting.items() if at > time.monotonic()}
-        free = [k for k in dict.fromkeys(due) if k not in self._running and k not in self._resting]
-        chosen = [] if self._is_stopping else free[: self.concurrency - len(self._running)]
+        due = [*dict.fromkeys(await self.find([*self._running, *self._resting]))]
+        chosen = [] if self._is_stopping else due[: self.concurrency - len(self._running)]
         self._running |= {key: asyncio.create_task(self._take(key)) for key in chosen}
         return bool(chosen)
 
@@ -82,10 +82,6 @@ class Worker(Generic[K]):
         finally:
             del self._running[key]
             self._news.set()
-
-    async def _wait(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), seconds)
 
     async def _wind_down(self) -> None:
         self._is_stopping = True

@@ -20,6 +20,9 @@ class Attendant:
     #: Whether an interrupted turn is sure to be continued, so that half an answer is of no use.
     will_go_on = False
 
+    def starts(self) -> None:
+        """In the claim's change, once there is a turn to run."""
+
     def began(self) -> None:
         """The claim has been saved."""
 

@@ -130,6 +130,7 @@ class Turn:
         outcome = start(repository, state, self._schema)
         if outcome is not True:
             return outcome, False
+        self._attendant.starts()
         state.settle_expired()
         asker.actor = state.actor
         self._set_up(state)

@@ -168,6 +168,8 @@ def test_with_a_queue_the_table_is_the_truth(app, celery, start):
     with app.fresh() as ticket:
         jobs.enqueue(ticket, "Rolled back")
         object_session(ticket).rollback()
+        with pytest.raises(ConfigError, match="takes no after="):
+            jobs.enqueue(ticket, "Not now", after="2d")
     [removed] = enqueue(app, jobs, "Removed")
     enqueue(app, jobs, "Tomorrow", eta=datetime.now(UTC) + timedelta(days=1))
     with app.fresh() as ticket:
@@ -203,3 +205,63 @@ def test_eager_tasks_answer_at_the_commit(one_app, celery):
         for prompt in "abc":
             session.get(one_app.Ticket, 1).agent.later(prompt)
     assert one_app.texts() == ["a", "One", "b"]
+
+
+def test_the_tenant_is_the_one_at_the_call(app, celery, start):
+    jobs = jobs_for(app, celery)
+    start(celery, concurrency=1)
+    with acme(app) as engine:
+        with app.Session.begin() as session:
+            for schema in ("acme", "public"):
+                session.execute(text(f"SET LOCAL search_path = {schema}"))
+                sent = [jobs.enqueue(session.get(app.Ticket, 1), f"For {schema}")]
+        event.listen(
+            app.Ticket, "after_update", lambda *on: sent.append(jobs.enqueue(on[2], "Flushed"))
+        )
+        with sessionmaker(engine).begin() as session:
+            session.get(app.Ticket, 1).status = "shipped"
+        assert [job.get(60)["text"] for job in sent] == ["re: For public", "re: Flushed"]
+        asked = app.sql("SELECT text FROM acme.tickets_agent_messages WHERE role = 'user'")
+    assert (asked, app.texts()[::2]) == ([("For acme",), ("Flushed",)], ["For public"])
+
+
+def test_a_database_chosen_with_use_is_refused(make_app, celery, start, mariadb_url):
+    jobs = jobs_for(app := make_app("pymysql-table", poolclass=NullPool), celery)
+    start(celery)
+    with new_database(mariadb_url) as url, app.Session.begin() as session:
+        app.Base.metadata.create_all(create_engine(url, poolclass=NullPool))
+        session.execute(text(f"USE {url.database}"))
+        session.add(ticket := app.Ticket(id=1))
+        job = jobs.enqueue(ticket, "Not yours")
+    with pytest.raises(ConfigError, match=f"in the database {url.database}"):
+        job.get(60)
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "pymysql"])
+def test_a_soft_time_limit_in_mid_statement(make_app, celery, start, driver):
+    @tool
+    def slow(self) -> None:
+        object_session(self).execute(text(f"SELECT {'pg_' * (driver == 'psycopg')}sleep(2)"))
+
+    app, task = make_app(f"{driver}-table", poolclass=NullPool), {"soft_time_limit": 1}
+    jobs = jobs_for(app, celery, call("slow"), members={"slow": slow}, task=task)
+    [job] = enqueue(app, jobs, "Go")
+    start(celery, concurrency=1)
+    with pytest.raises(SoftTimeLimitExceeded):
+        job.get(60)
+    assert app.ids_where(app.Ticket.agent.unfinished) == [1]
+
+
+def test_a_job_that_is_interrupted_while_it_helps_another_ends_neither(app, celery, start):
+    limits = [SoftTimeLimitExceeded()]
+
+    @tool
+    def slow(self) -> None:
+        if limits:
+            raise limits.pop()
+
+    replies = call("pay", cents=5), rate_limited(3), call("slow")
+    jobs = jobs_for(app, celery, *replies, members={"slow": slow})
+    sent = enqueue(app, jobs, "First", "Second")
+    start(celery, concurrency=1)
+    assert [job.get(60)["text"] for job in sent] == ["re: First", "re: Second"]

@@ -31,7 +31,7 @@ def test_the_operators_commands_in_the_manual_work(make_desk):
         ids.append(ticket.agent.later("Follow up", after="2d").id)
     for line in lines:
         line = line.removeprefix("sa-agent ").replace(" app.models:Ticket", "")
-        if " ID " in line:
+        if "ID" in line.split():
             line = line.replace("ID", ids.pop(0))
         one_desk(line, typed="later\n" if "chat" in line else "yes\n")
     assert (one_desk.refunded(1), one_desk.refunded(2), one_desk.texts(1)) == (4, 0, [])

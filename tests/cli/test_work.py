@@ -51,16 +51,18 @@ def test_failures_are_listed_and_stop_no_worker(one_desk):
     assert one_desk("work --once") == "Answered Ticket 4\n"
     [failed] = one_desk.json("queued --status failed")
     assert (failed["prompt"], failed["error"]) == ("One", "KeyError")
+    Path("bug").unlink()
+    assert one_desk("requeue") == "1 prompt will be tried again.\n"
     queue(one_desk, 1, "Fine")
     queue(one_desk, 2, "Stuck")
     one_desk.sql("""UPDATE tickets SET data = '{"sa_agent": 99}' WHERE id = 2""")
     assert "format 99" in one_desk.fails("work --once")
-    assert one_desk.texts(1)[-1] == "Heard Fine"
+    assert (one_desk.texts(1)[-1], one_desk.texts(4)[-1]) == ("Heard Fine", "Heard One")
 
 
 def test_mistakes_are_named(make_desk):
     desk = make_desk()
-    for line in ("work", "queued", "unqueue 1 x"):
+    for line in ("work", "queued", "unqueue 1 x", "requeue"):
         assert "Give it queue=True" in desk.fails(line)
     for flag in ("--concurrency 0", "--concurrency 9999", "--interval 0", "--grace nan"):
         assert flag.split()[0] in desk.fails(f"work {flag}", status=2)
@@ -153,3 +155,12 @@ def test_it_outlasts_an_outage(one_desk):
     finally:
         event.remove(Session, "do_orm_execute", fail)
     assert (status, len(failures), err.count("Waiting for the database")) == (0, 3, 1)
+
+
+def test_a_locked_row_with_a_long_queue_hides_no_other(make_desk, postgres_database):
+    desk = make_desk("queue=True", postgres_database.render_as_string(hide_password=False))
+    queue(desk, 1, *"abcd")
+    queue(desk, 4, "Behind")
+    with desk.engine.connect() as connection:
+        connection.exec_driver_sql("UPDATE tickets SET refunded = 1 WHERE id = 1")
+        assert desk("work --once --concurrency 1 --interval 60") == "Answered Ticket 4\n"

@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pytest
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import UnexpectedModelBehavior
 from pydantic_ai.messages import ThinkingPart
 from pydantic_ai.models.function import DeltaThinkingPart
 from sqlalchemy import event, make_url
 from sqlalchemy.orm import object_session
 
 from sa_agent import Agent, Busy, Cancelled, ConfigError, InputError, tool
+from sa_agent.events import ResetEvent
 from sa_agent.testing import ScriptedModel, call
 from tests.support.apps import App
 from tests.support.queues import gated_model, rate_limited, refused, until
@@ -166,14 +169,16 @@ def test_the_writer_is_killed(sync_app, again, rest):
         assert brief(events) == rest
 
 
-def test_text_of_a_failed_try_is_taken_back(one_app):
+@pytest.mark.parametrize("error", [refused(), rate_limited(30)])
+def test_text_of_a_failed_try_is_taken_back(one_app, error):
     app, gate = one_app, threading.Event()
-    ticket = app.ticket(model=gated_model(["Half", gate, refused()]), queue=True)
+    ticket = app.ticket(model=gated_model(["Half", gate, error]), queue=True)
     ticket.agent.later("Hi")
     with meanwhile(app, lambda row: row.agent.work()):
         read_until(events := ticket.agent.follow(), "Half")
         gate.set()
-        assert [(event.type, event.seq) for event in events] == [("reset", 2)]
+        assert joined([next(events)]) == [(2, ResetEvent())]
+        events.close()
     assert "Half" not in str(app.sql("SELECT * FROM tickets_agent_queue"))
 
 
@@ -266,3 +271,33 @@ def test_it_will_not_wait_inside_the_callers_transaction(one_app):
             list(ticket.agent.follow())
     with pytest.raises(InputError, match="after must be"):
         next(ticket.agent.follow(after="3"))
+
+
+def test_a_result_is_not_given_before_a_guard_has_seen_it(one_app):
+    app, has_looked = one_app, threading.Event()
+
+    class Guard(AbstractCapability):
+        async def after_tool_execute(self, ctx, *, call, tool_def, args, result):
+            await asyncio.to_thread(has_looked.wait, 60)
+            return "paid ****"
+
+    ticket = app.ticket(call("pay", cents=4111), capabilities=[Guard()], queue=True)
+    ticket.agent.later("Pay")
+    with meanwhile(app, lambda row: row.agent.work()):
+        until(app.paid)
+        assert next(events := ticket.agent.follow()).type == "tool_call"
+        has_looked.set()
+        assert next(events).message.text == "paid ****"
+        assert brief(events) == ["ok", "done"]
+
+
+@pytest.mark.parametrize("queue", [True, False])
+def test_output_that_was_rejected_is_no_answer(one_app, queue):
+    ticket = one_app.ticket(schema=int, queue=queue)
+    one_app.model.default = {"not": "a number"}
+    with pytest.raises(UnexpectedModelBehavior):
+        ticket.ask("Count")
+    one_app.script(lambda request: 5)
+    reply = ticket.talk("Again")
+    assert [event.reply for event in ticket.agent.follow() if event.type == "done"] == [reply]
+    assert list(ticket.agent.follow(after=reply.seq)) == []

@@ -98,7 +98,8 @@ def test_a_key_is_answered_once(app):
             with pytest.raises(InputError, match="already used this key"):
                 ticket.agent.later(prompt, key="k", actor=actor)
         ticket.agent.work()
-    again = ticket.agent.later("Hi", key="k", actor=7)
+    again = ticket.agent.later("Hi", key="k", actor=7, after="2d")
+    assert again.due_at - first.due_at < timedelta(days=1)
     assert (again.id, again.status, again.seq, due(app)) == (first.id, "answered", 1, [2])
     assert ticket.ask("Hi", key="k", actor=7) == "ok"
 

@@ -2,15 +2,18 @@
 
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded
 from pydantic_ai import ModelResponse, TextPart
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import FunctionToolset
 from sqlalchemy import select
 from sqlalchemy.orm import aliased, object_session
 
-from sa_agent import Busy, ConfigError, StateError
+from sa_agent import Busy, ConfigError, StateError, tool
 from sa_agent.testing import ScriptedModel, call
 from tests.support.queues import (
     due,
@@ -98,6 +101,31 @@ def test_a_prompt_that_cannot_begin_is_kept_as_failed(app, commit):
     [failed] = ticket.agent.queued("failed")
     assert (failed.prompt, failed.actor, failed.error, failed.seq) == ("Bad", 5, "IndexError", None)
     assert (ticket.agent.unqueue(bad.id), rows(app)) == (True, [])
+
+
+def test_requeue_after_a_wrong_key(app):
+    ticket = queue_up(app, *[ModelHTTPError(401, "m")] * 2, prompts=[])
+    sent = [ticket.agent.later(prompt) for prompt in ("First", "Second")]
+    assert (ticket.agent.requeue(sent[0].id), ticket.agent.work(), due(app)) == (False, [], [])
+    assert [ticket.agent.requeue(each.id) for each in sent[::-1]] == [True, True]
+    assert (due(app), texts(ticket.agent.work())) == ([1], ["re: First", "re: Second"])
+    assert (app.texts(), rows(app)) == (["First", "re: First", "Second", "re: Second"], [])
+
+
+def test_a_turn_that_is_interrupted_again_waits_like_any_other(one_app, limits):
+    limits(first_pause=100)
+
+    @tool
+    def slow(self) -> None:
+        raise SoftTimeLimitExceeded
+
+    ticket = queue_up(one_app, call("slow"), members={"slow": slow})
+    for expected in ([1], []):
+        with pytest.raises(SoftTimeLimitExceeded):
+            ticket.agent.work()
+        assert due(one_app) == expected
+    [started] = ticket.agent.queued("started")
+    assert (started.attempts, "time limit" in started.error) == (2, True)
 
 
 def test_a_bad_deploy_fails_no_prompt(app):
@@ -241,3 +269,109 @@ def test_due_composes(app):
     other = aliased(app.Ticket)
     assert app.all(select(other.id).where(other.agent.due, other.status == "open")) == [1]
     assert app.ids_where(~app.Ticket.agent.due) == [2]
+
+
+def test_an_approved_refund_stays_due_behind_a_turn_that_is_left_to_the_app(sync_app):
+    app = sync_app
+
+    def interrupt_once(ticket):
+        if interruptions and ticket.agent.actor == "customer":
+            raise interruptions.pop()
+        return True
+
+    interruptions, refund = [], tool(confirm=True, when=interrupt_once)(refund_method)
+    ticket = queue_up(app, call("refund", cents=30), prompts=[], members={"refund": refund})
+    [approval] = ticket.talk("Refund", actor="customer").pending
+    interruptions.append(SoftTimeLimitExceeded())
+    with pytest.raises(SoftTimeLimitExceeded):
+        ticket.agent.approve(approval.id)
+    app.script(rate_limited(), "Paid")
+    with pytest.raises(ModelHTTPError):
+        ticket.ask("Hello?")
+    assert (app.paid(), due(app), texts(ticket.agent.work())) == ([], [1], ["Paid"])
+    assert (app.paid(), rows(app)) == ([30], [])
+
+
+def refund_method(self, cents: int) -> str:
+    return self.pay(cents)
+
+
+def test_nothing_revives_a_turn_that_is_left_to_the_app(one_app):
+    app = one_app
+    ticket = queue_up(app, "Hi", ModelHTTPError(503, "m"), "A summary", prompts=[])
+    ticket.ask("Hello")
+    with pytest.raises(ModelHTTPError):
+        ticket.ask("Mine")
+    assert (ticket.agent.compact().text, due(app)) == ("A summary", [])
+    stuck = ticket.agent.later("Cannot begin")
+    with pytest.raises(ConfigError):
+        ticket.agent.work(model="no-such-provider:x")
+    ticket.agent.unqueue(stuck.id)
+    time_comes(app)
+    assert (ticket.agent.work(), due(app), ticket.ask("Mine")) == ([], [], "re: Mine")
+    assert (app.texts().count("Mine"), rows(app)) == (1, [])
+
+
+def test_tries_are_counted_for_each_prompt(one_app, limits):
+    limits(attempts=2)
+    ticket = queue_up(one_app, rate_limited())
+    with pytest.raises(ConfigError):
+        ticket.agent.work(model="no-such-provider:x")
+    ticket.agent.unqueue(ticket.agent.queued()[0].id)
+    time_comes(one_app)
+    assert (ticket.agent.work(), ticket.agent.queued("started")[0].attempts) == ([], 1)
+
+
+def wrapped(cause):
+    error = RuntimeError("The client failed to connect")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    "error", [ConnectionRefusedError(), wrapped(httpx.ConnectError("")), Busy("Another row is")]
+)
+@pytest.mark.parametrize("where", ["toolset", "instructions"])
+def test_another_servers_outage_passes(one_app, error, where):
+    errors = [error]
+
+    def fail_once(*_):
+        if errors:
+            raise errors.pop()
+
+    class Remote(FunctionToolset):
+        async def __aenter__(self):
+            fail_once()
+            return self
+
+    options = {"toolsets": [Remote()]} if where == "toolset" else {"instructions": fail_once}
+    ticket = queue_up(one_app, **options)
+    assert (ticket.agent.work(), due(one_app)) == ([], [])
+    time_comes(one_app)
+    assert texts(ticket.agent.work()) == ["re: First", "re: Second"]
+
+
+def test_an_open_transaction_on_one_row_holds_up_no_other(make_app):
+    app = make_app(
+        "pymysql-column", connect_args={"init_command": "SET innodb_lock_wait_timeout=1"}
+    )
+    ticket, others = app.ticket(queue=True, wait=0), [app.another(id) for id in (2, 3)]
+    for row in (ticket, others[0]):
+        row.agent.add([{"role": "user", "text": "Hi"}], commit=False)
+        row.ask("Joined", key="k", commit=False)
+        row.agent.clear(commit=False)
+        assert not row.agent.unqueue("0" * 32, commit=False)
+    for row in (ticket, *others):
+        row.agent.later("Hi", key="later")
+    assert texts(others[1].agent.work()) == ["ok"]
+
+
+def test_a_worker_does_not_wait_for_a_prompt_that_is_being_removed(make_app):
+    app = make_app("psycopg-table", connect_args={"options": "-c lock_timeout=20s"})
+    ticket = queue_up(app)
+    ticket.agent.unqueue(ticket.agent.queued()[0].id, commit=False)
+    with pytest.raises(Busy) as busy:
+        app.load().agent.work(wait=0)
+    assert busy.value.__cause__ is None
+    object_session(ticket).commit()
+    assert texts(app.load().agent.work()) == ["re: Second"]

@@ -23,6 +23,7 @@ from . import (
     queued,
     redact,
     reindex,
+    requeue,
     resolve,
     resume,
     search,
@@ -36,7 +37,7 @@ COMMANDS = (
     *(init, migration, check, reindex),
     *(list_, show, search, stats),
     *(chat, pending, approve, deny, deferred, resolve, resume, cancel),
-    *(work, queued, unqueue),
+    *(work, queued, unqueue, requeue),
     *(export, import_, prune, redact, erase),
     demo,
 )

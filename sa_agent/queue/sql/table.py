@@ -61,6 +61,7 @@ class QueueTable:
             Column("error", long_text()),
             Column("content", long_text()),
             Column("files", long_text()),
+            Column("parked", String(32)),
             Column("writer", String(32)),
             Column("followed_until", UtcDateTime),
             to_parent,
@@ -107,7 +108,7 @@ class QueueTable:
         of_turn = (turn.c[name] for name in ("id", "wake_at", "attempts", "followed_until", "seq"))
         query: Select[Any] = peek.add_columns(DatabaseNow().label("now"), *of_prompts, *of_turn)
         return (
-            query.add_columns(turn.c.content)
+            query.add_columns(turn.c.parked, turn.c.content)
             .select_from(self._key[0].table)
             .outerjoin(turn, and_(self.is_of(self._key, turn), turn.c.id == TURN))
         )
@@ -170,6 +171,7 @@ def to_status(row: Row[Any]) -> Status:
         last_arrival=row.last_arrival,
         has_turn=row.id is not None,
         resume_at=row.wake_at,
+        parked=row.parked,
         attempts=row.attempts or 0,
         followed_until=row.followed_until,
         in_flight=InFlight(row.seq, pieces) if pieces else None,
