@@ -173,6 +173,8 @@ class AgentJobs:
             try:
                 task.apply_async(kwargs=_job(name, state.identity, tenant) | arguments, **options)
             except Exception as error:
+                if is_interruption(error):
+                    raise
                 if task is self._task:
                     raise AgentError(
                         f"The transaction was committed, but the job for {label} was not sent: "

@@ -1,7 +1,8 @@
-"""Locking a row whose lease is free, which is how every claim begins."""
+"""Asking for a row: locking one whose lease is free, or telling its holder to stop."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -11,6 +12,9 @@ from ..core.protocols import Repository, TryAgain
 from ..errors import ConfigError
 from ..sql.dialects.base import LockAttempt
 from .binding import Binding
+from .fence import is_cancelled_in, open_turn_in
+from .lost_commit import Trace
+from .statements import Statements
 from .transactions import Transactions
 
 _REPOSITORIES = "sa_agent.repositories"
@@ -42,3 +46,18 @@ def lock(repository: Repository, transactions: Transactions, binding: Binding) -
     if (locked := transactions.dialect.lock(attempt)) is None:
         raise TryAgain
     return locked
+
+
+def request_cancel(transactions: Transactions, statements: Statements, wait: float) -> bool:
+    with transactions.busy_if_callers(), transactions.run():
+        connection, key = transactions.connection(), transactions.key
+        if not (transactions.joined or transactions.dialect.locks_rows):
+            wait = 0  # SQLite has no queue, and would look too seldom to get a turn
+        with transactions.dialect.waiting_at_most(connection, wait):
+            # A tool that has outlasted the lease renews it as it lets go of the row.
+            connection.execute(statements.await_step, key).all()
+            transactions.wrote = connection.execute(statements.request_cancel, key).rowcount > 0
+        if transactions.wrote:
+            turn = open_turn_in(connection.execute(statements.claimed, key).one())
+            transactions.trace = Trace(statements.claimed, key, partial(is_cancelled_in, turn))
+    return transactions.wrote

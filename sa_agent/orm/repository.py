@@ -33,7 +33,7 @@ from ..state.record import LogItem
 from ..state.turn_state import TurnState
 from . import announced, claiming, hidden_rows, kept, sizes, tool_step
 from .binding import Binding
-from .fence import Fence, is_cancelled_in, open_turn_in
+from .fence import Fence
 from .lost_commit import Trace
 from .transaction_end import on_transaction_end
 from .transactions import Transactions
@@ -179,19 +179,7 @@ class RowRepository:
                 self.holding = False
 
     def request_cancel(self, wait: float) -> bool:
-        transactions, statements = self._transactions, self._statements
-        with transactions.busy_if_callers(), transactions.run():
-            connection, key = transactions.connection(), transactions.key
-            if not (transactions.joined or transactions.dialect.locks_rows):
-                wait = 0  # SQLite has no queue, and would look too seldom to get a turn
-            with transactions.dialect.waiting_at_most(connection, wait):
-                # A tool that has outlasted the lease renews it as it lets go of the row.
-                connection.execute(statements.await_step, key).all()
-                transactions.wrote = connection.execute(statements.request_cancel, key).rowcount > 0
-            if transactions.wrote:
-                turn = open_turn_in(connection.execute(statements.claimed, key).one())
-                transactions.trace = Trace(statements.claimed, key, partial(is_cancelled_in, turn))
-        return transactions.wrote
+        return claiming.request_cancel(self._transactions, self._statements, wait)
 
     def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
         history, transactions = self._schema.history, self._transactions

@@ -32,10 +32,11 @@ def attendant_for(lease: Lease) -> Attendant | None:
 
 
 def has_other_decision(state: TurnState) -> bool:
-    """Whether a call has been decided that the open turn would not run."""
+    """Whether a call has been decided, and the open turn is not one that brings a decision."""
     turn = state.document.turn
     own = [*map(state.request_for, state.open_calls().values())] if turn else []
-    return any(held.decision and held not in own for held in state.document.approvals)
+    decided = [held for held in state.document.approvals if held.decision]
+    return bool(decided) and not any(held in own for held in decided)
 
 
 class QueueAttendant(Attendant):

@@ -41,12 +41,12 @@ class Follower:
                 await self._emit(*self._replay.in_flight(status.in_flight))
             elif status.retry_at:
                 await self._emit(*self._replay.end())
-            if has_moved or status.is_running:
+            if is_active := has_moved or status.is_running:
                 idle_since = time.monotonic()
             is_over = self._is_over(status)
             if is_over and has_moved:  # the history was read after the look, and may be ahead
                 continue
-            if is_over or time.monotonic() - idle_since > self._wait:
+            if is_over or (not is_active and time.monotonic() - idle_since > self._wait):
                 await self._emit(*self._replay.end())
                 if is_over:
                     return

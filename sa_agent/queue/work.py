@@ -97,12 +97,9 @@ class _Attempt(QueueAttendant):
         if status.retry_at:
             return False
         if (status.resume_at or not status.has_turn) and _resume(state, status.parked):
-            turn = state.turn
-            self._task = _Task(
-                turn.key, status.attempts + 1, stored_turn, has_other_decision(state)
-            )
-            if status.attempts >= retries.MOST_ATTEMPTS:
-                self._task.attempts = status.attempts
+            attempts = min(status.attempts + 1, retries.MOST_ATTEMPTS)
+            self._task = _Task(state.turn.key, attempts, stored_turn, has_other_decision(state))
+            if attempts == status.attempts:
                 raise AgentError(f"Its worker stopped during the last of {status.attempts} tries.")
             return True
         while item := queue.first_due():
@@ -130,16 +127,15 @@ class _Attempt(QueueAttendant):
     def stopped(self, state: TurnState, error: BaseException, *, repeatable: bool) -> None:
         if isinstance(error, Cancelled):
             self._is_recorded = True
-        else:
-            assert self._task is not None
-            if is_interruption(error) or not isinstance(error, Exception):
-                error = retries.Interrupted("It met a time limit or a shutdown.")
-            turn, state.document.changes.ended = state.document.turn, None
-            self._task.turn, self._task.has_more = (
-                turn.id if turn else None,
-                has_other_decision(state),
-            )
-            self._record(error, can_go_on=state.document.unfinished)
+            return
+        if is_interruption(error) or not isinstance(error, Exception):
+            error = retries.Interrupted("It met a time limit or a shutdown.")
+        task, document = self._task, state.document
+        assert task is not None
+        task.turn = document.turn.id if document.turn else None
+        task.has_more = has_other_decision(state)
+        document.changes.ended = None  # or the save would delete the record
+        self._record(error, can_go_on=document.unfinished)
 
     async def _record_apart(self, error: Exception) -> None:
         """The transaction that it came from was undone, or else is the caller's."""
@@ -161,9 +157,8 @@ class _Attempt(QueueAttendant):
         may_pass = retries.may_pass(error) or queue.is_outage(error)
         may_pass |= is_broke or self._is_of_the_set_up(error)
         is_final = not (can_go_on and may_pass and attempts < retries.MOST_ATTEMPTS)
-        what = "a turn"
+        what = f"the turn {task.id}" if task.id else "a turn"
         if task.id:
-            what = f"the turn {task.id}"
             queue.note_failure(task.id, retries.described(error), attempts, is_final=is_final)
         if is_final:
             queue.park(task.turn, is_due=task.has_more)

@@ -204,7 +204,7 @@ def test_a_cancelled_reply(one_app, limits, replaces):
     again = (lambda row: row.agent.regenerate()) if replaces else (lambda row: row.ask("More"))
     with meanwhile(one_app, again) as asking:
         until(lambda: one_app.stored()[0][2])
-        read_until(events := ticket.agent.follow(after=2), "Half")
+        read_until(events := ticket.agent.follow(after=2, wait=0), "Half")
         assert one_app.load().agent.cancel()
         assert brief(events) == ["reset"] * replaces
     assert isinstance(asking.exception(), Cancelled)

@@ -1,5 +1,7 @@
 """Each prompt is answered once and in order, whatever fails."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -375,3 +377,41 @@ def test_a_worker_does_not_wait_for_a_prompt_that_is_being_removed(make_app):
     assert busy.value.__cause__ is None
     object_session(ticket).commit()
     assert texts(app.load().agent.work()) == ["re: Second"]
+
+
+def test_approvals_that_cannot_run_do_not_keep_a_worker_busy(one_app):
+    def interrupt(ticket):
+        if ticket.agent.actor in interrupted:
+            raise SoftTimeLimitExceeded
+        return True
+
+    interrupted, refund = [], tool(confirm=True, when=interrupt)(refund_method)
+    calls = call("refund", cents=1), call("refund", cents=2)
+    broken, members = [], {"refund": refund}
+    ticket = queue_up(
+        one_app, *calls, prompts=[], members=members, instructions=lambda _: ["Hi"][len(broken)]
+    )
+    approvals = [ticket.talk("Refund", actor=actor).pending[0] for actor in (1, 2)]
+    interrupted += [1, 2]
+    for approval in approvals:
+        with pytest.raises(SoftTimeLimitExceeded):
+            ticket.agent.approve(approval.id)
+    interrupted.clear()
+    broken.append(True)
+    ticket.agent.work(limit=3)
+    broken.clear()
+    assert (due(one_app), one_app.ids_where(one_app.Ticket.agent.unfinished)) == ([], [1])
+    ticket.agent.later("Hello")
+    ticket.agent.work()
+    assert (sorted(one_app.paid()), rows(one_app)) == ([1, 2], [])
+
+
+def test_a_model_without_a_queue_imports_none_of_it():
+    program = """
+import sys
+from tests.support.apps import App
+
+App("sqlite://", "table").ticket().ask("Hi")
+assert not [name for name in sys.modules if name.startswith("sa_agent.queue")]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
