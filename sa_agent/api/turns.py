@@ -190,9 +190,11 @@ class Turns:
     def _attendant(self, lease: Lease) -> Attendant | None:
         if not self._spec.config.queue:
             return None
-        from ..queue.attendant import attendant_for
+        from ..queue.attendant import QueueAttendant
+        from ..queue.protocols import queue_of
 
-        return attendant_for(lease)
+        queue = queue_of(lease.repository)  # a row in no session has none yet
+        return QueueAttendant(lease, queue) if queue else None
 
     def _lease(self, commit: Commit | None = None, wait: float | None = None) -> Lease:
         checked_options({"commit": commit, "wait": wait}, TurnOptions)

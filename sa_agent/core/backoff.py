@@ -5,6 +5,6 @@ from __future__ import annotations
 import random
 
 
-def backoff(tries: int, *, first: float, longest: float) -> float:
+def backoff(tries: int, *, first: float, longest: float, least_share: float = 0) -> float:
     """Seconds, up to a limit that doubles with each try. Random, so that rivals drift apart."""
-    return random.uniform(0, min(first * 2 ** min(tries, 32), longest))
+    return random.uniform(least_share, 1) * min(first * 2 ** min(tries, 32), longest)

@@ -102,8 +102,10 @@ class RowQueue:
 
     # Prompts.
 
-    def status(self) -> Status:
-        if (row := self._execute(self._binding.statements.queue_status).first()) is None:
+    def status(self, *, to_add: bool = False) -> Status:
+        statements = self._binding.statements
+        query = statements.queue_status_to_add if to_add else statements.queue_status
+        if (row := self._execute(query).first()) is None:
             raise RowMissing
         with reading(self._transactions.label):
             return to_status(row)
@@ -118,6 +120,7 @@ class RowQueue:
 
     def items(self, status: QueuedStatus) -> list[Item]:
         query = self._table.rows(files=False).where(self._c.status == status)
+        # Not in SQL: MySQL's sort would carry each prompt, and a long one overflows its buffer.
         return sorted(self._items(query), key=lambda item: (item.due_at, item.created_at, item.id))
 
     def first_due(self) -> Item | None:

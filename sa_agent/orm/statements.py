@@ -56,7 +56,9 @@ class Statements:
             free.label("free"),
         ).where(this_row)
         self.free = free
-        self.queue_status = schema.queue.status_query(self.peek) if schema.queue else None
+        if queue := schema.queue:
+            self.queue_status = queue.status_query(self.peek, to_add=False)
+            self.queue_status_to_add = queue.status_query(self.peek, to_add=True)
 
         # Only a real change should move the app's updated_at.
         self.on_update = [c for c in table.c if c.onupdate is not None]

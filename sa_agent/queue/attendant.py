@@ -16,7 +16,7 @@ from ..events import ReasoningEvent, TextEvent
 from ..state.turn_state import TurnState
 from ..turn.attendant import Attendant
 from . import retries
-from .protocols import InFlight, Piece, Queue, queue_of
+from .protocols import InFlight, Piece, Queue
 
 T = TypeVar("T")
 
@@ -24,11 +24,6 @@ T = TypeVar("T")
 SHARE_EVERY = 0.2
 #: Past so many characters, followers get the rest of a response when it is stored.
 MOST_SHARED = 250_000
-
-
-def attendant_for(lease: Lease) -> Attendant | None:
-    queue = queue_of(lease.repository)
-    return QueueAttendant(lease, queue) if queue else None
 
 
 def has_other_decision(state: TurnState) -> bool:

@@ -76,7 +76,7 @@ async def later(
 
     def store() -> Queued:
         nonlocal may_exist
-        status = queue.status()
+        status = queue.status(to_add=True)
         # Two arrivals can be one tick of the database's clock apart, or less.
         arrival = max(status.now, (status.last_arrival or _EARLIEST) + timedelta(microseconds=1))
         due_at = when.at or status.now + when.after

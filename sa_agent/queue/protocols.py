@@ -50,8 +50,9 @@ class Status:
     now: datetime
     revision: Hashable
     is_running: bool
-    #: Of the prompts that have not failed: the earliest time, and how many there are.
+    #: Of the prompts that have not failed: the earliest time.
     first_due: datetime | None = None
+    #: How many they are, and when the last came. Read only ``to_add`` one.
     length: int = 0
     last_arrival: datetime | None = None
     #: Whether the queue knows of an unfinished turn or a failed try, which the rest describe.
@@ -93,7 +94,7 @@ class Queue(Protocol):
     def share(self, in_flight: InFlight) -> bool:
         """Store the response so far, if anyone follows it."""
 
-    def status(self) -> Status: ...
+    def status(self, *, to_add: bool = False) -> Status: ...
 
     def document(self) -> Document: ...
 

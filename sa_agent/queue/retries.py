@@ -53,8 +53,8 @@ def pause_after(error: BaseException, attempts: int) -> float:
     """From half to all of a limit that doubles, and no less than the provider has asked for."""
     if isinstance(error, Interrupted) and attempts == 1:  # most likely a deploy
         return 0
-    limit = min(FIRST_PAUSE * 2 ** min(attempts - 1, 32), LONGEST_PAUSE)
-    return max(limit - backoff(0, first=limit / 2, longest=limit), asked_pause(error))
+    ours = backoff(attempts - 1, first=FIRST_PAUSE, longest=LONGEST_PAUSE, least_share=0.5)
+    return max(ours, asked_pause(error))
 
 
 def described(error: BaseException) -> str:

@@ -13,13 +13,12 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import UnexpectedModelBehavior
 from pydantic_ai.messages import ThinkingPart
 from pydantic_ai.models.function import DeltaThinkingPart
-from sqlalchemy import event, make_url
+from sqlalchemy import event
 from sqlalchemy.orm import object_session
 
 from sa_agent import Agent, Busy, Cancelled, ConfigError, InputError, tool
 from sa_agent.events import ResetEvent
 from sa_agent.testing import ScriptedModel, call
-from tests.support.apps import App
 from tests.support.queues import gated_model, rate_limited, refused, until
 from tests.support.workers import Worker, context, expire_lease, prepared, read
 
@@ -124,13 +123,8 @@ def test_joining_in_mid_reply(sync_app):
     check_joining_in_mid_reply(sync_app)
 
 
-def test_behind_pgbouncer(pgbouncer_url, postgres_database):
-    url = make_url(pgbouncer_url).set(database=postgres_database.database)
-    app = App(url, "table", connect_args={"prepare_threshold": None})
-    try:
-        check_joining_in_mid_reply(app)
-    finally:
-        app.close()
+def test_behind_pgbouncer(pgbouncer_app):
+    check_joining_in_mid_reply(pgbouncer_app)
 
 
 async def test_async_with_a_direct_ask(async_app):

@@ -5,11 +5,9 @@ import os
 import signal
 
 import pytest
-from sqlalchemy import make_url
 
 from sa_agent import Busy
 from sa_agent.testing import call
-from tests.support.apps import App
 from tests.support.queues import due, echo, prompts, rows, texts
 from tests.support.workers import Worker, die_at, expire_lease, prepared, read
 
@@ -101,10 +99,5 @@ def test_four_processes_send_and_work_at_once(sync_app):
     check_senders_and_workers(sync_app)
 
 
-def test_through_pgbouncer(pgbouncer_url, postgres_database):
-    url = make_url(pgbouncer_url).set(database=postgres_database.database)
-    app = App(url, "table", connect_args={"prepare_threshold": None})
-    try:
-        check_senders_and_workers(app)
-    finally:
-        app.close()
+def test_through_pgbouncer(pgbouncer_app):
+    check_senders_and_workers(pgbouncer_app)

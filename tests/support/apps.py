@@ -12,7 +12,7 @@ MySQL.
 import asyncio
 import json
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from sqlalchemy import ForeignKey, String, create_engine, make_url, select, text
@@ -286,3 +286,10 @@ _async_app = _fixture("async_app", ASYNC)
 _table_app = _fixture("table_app", [kind for kind in SYNC + ASYNC if kind.endswith("table")])
 _server_app = _fixture("server_app", [k for k in SYNC + ASYNC if "sqlite" not in k] + [PG8000])
 _one_app = _fixture("one_app", ["sqlite-column"])
+
+
+@pytest.fixture
+def pgbouncer_app(pgbouncer_url, postgres_database):
+    url = make_url(pgbouncer_url).set(database=postgres_database.database)
+    with closing(App(url, "table", connect_args={"prepare_threshold": None})) as app:
+        yield app

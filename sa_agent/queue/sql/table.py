@@ -93,14 +93,12 @@ class QueueTable:
 
     # For one row.
 
-    def status_query(self, peek: Any) -> Select[Any]:
+    def status_query(self, peek: Any, *, to_add: bool) -> Select[Any]:
         """``peek`` selects the parent's ``revision``, and whether its lease is ``free``."""
         c, turn = self.table.c, self.table.alias()
-        totals = {
-            "first_due": func.min(c.due_at),
-            "length": func.count(),
-            "last_arrival": func.max(c.created_at),
-        }
+        totals: dict[str, Any] = {"first_due": func.min(c.due_at)}
+        if to_add:
+            totals |= {"length": func.count(), "last_arrival": func.max(c.created_at)}
         of_prompts = (
             select(total).where(self.mine, c.status.in_(OPEN)).label(name)
             for name, total in totals.items()
@@ -118,15 +116,11 @@ class QueueTable:
         columns = [column for column in c if files or column is not c.files]
         return select(*columns).where(self.mine, c.status != TURN)
 
-    @property
-    def order(self) -> tuple[Column[Any], ...]:
-        return self.table.c.due_at, self.table.c.created_at, self.table.c.id
-
     @cached_property
     def first_due(self) -> Select[Any]:
         c = self.table.c
         due = select(c.id).where(self.mine, c.status.in_(OPEN), c.due_at <= DatabaseNow())
-        return due.order_by(*self.order).limit(1)
+        return due.order_by(c.due_at, c.created_at, c.id).limit(1)
 
     def to_row(self, key: Key, item: Item) -> dict[str, Any]:
         stored = item.entry.dump() if item.entry else {}
@@ -167,8 +161,8 @@ def to_status(row: Row[Any]) -> Status:
         revision=abs(row.revision or 0),
         is_running=not row.free,
         first_due=row.first_due,
-        length=row.length,
-        last_arrival=row.last_arrival,
+        length=getattr(row, "length", 0),
+        last_arrival=getattr(row, "last_arrival", None),
         has_turn=row.id is not None,
         resume_at=row.wake_at,
         parked=row.parked,
