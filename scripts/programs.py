@@ -102,6 +102,7 @@ MYSQL = Program(
     version=" Ver 8.",
 )
 CHROMIUM = Program("chromium", homebrew="--cask chromium", debian=("chromium",))
+NPM = Program("npm", homebrew="node", debian=("nodejs", "npm"), conda=("nodejs=22",))
 PGBOUNCER = Program("pgbouncer", homebrew="pgbouncer", debian=("pgbouncer",))
 REDIS = Program(
     "redis-server",

@@ -16,14 +16,34 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from scripts import ROOT, SetupError, servers
+from scripts import ROOT, SetupError, node_packages, servers
 from scripts.commands import run, run_main, say
 from scripts.environment import Virtualenv
 from scripts.install import install
-from scripts.programs import CHROMIUM, LLAMA, MARIADB, MYSQL, PGBOUNCER, POSTGRES, REDIS, Program
+from scripts.programs import (
+    CHROMIUM,
+    LLAMA,
+    MARIADB,
+    MYSQL,
+    NPM,
+    PGBOUNCER,
+    POSTGRES,
+    REDIS,
+    Program,
+)
 
 VENV = Virtualenv(ROOT / ".venv")
-EXTRAS = ["postgres", "openai", "anthropic", "google", "bedrock", "huggingface", "mcp", "celery"]
+EXTRAS = [
+    "postgres",
+    "openai",
+    "anthropic",
+    "google",
+    "bedrock",
+    "huggingface",
+    "mcp",
+    "celery",
+    "web",
+]
 LINTERS = ["ruff check", "ruff format --check", "mypy", "lint-imports"]
 OLD_SQLALCHEMY = VENV.path / "sqlalchemy-2.0"
 NO_TESTS_COLLECTED = 5
@@ -57,9 +77,12 @@ def set_up(wanted: list[Program]) -> None:
     # Tests that crash PostgreSQL start their own, even where the environment names one.
     programs = [each for each in wanted if each is POSTGRES or not each.running_url]
     with ThreadPoolExecutor() as pool:
-        installing = pool.submit(install, [*programs, PGBOUNCER, CHROMIUM])
+        installing = pool.submit(install, [*programs, PGBOUNCER, CHROMIUM, NPM])
         VENV.install_project(EXTRAS, group="test")
         VENV.install("--target", OLD_SQLALCHEMY, "--no-deps", "sqlalchemy==2.0.*")
+        if not NPM.find():
+            installing.result()
+        node_packages.install()
         installing.result()
 
 

@@ -16,13 +16,13 @@ from ..api.handles import Handle, backend_of
 from ..errors import Busy, Cancelled, ConfigError, InputError, StateError, ToolError
 from ..orm import hidden_rows
 from ..orm.binding import binding_of
+from ..orm.keys import Key, value_for
 from ..orm.queries import ModelQueries, has_begun
 from ..orm.statements import is_free
 from ..sql.dialects import support_for
 from ..sql.expressions import same
 from . import terminal
 from .errors import NoSuchRow, TurnFailed, UsageError, described
-from .keys import Key, value_for
 from .progress import counting
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ..formats.controls import spell_out
+from ..orm.keys import Key
 from ..state.encoding import dumps
 from . import terminal
-from .keys import Key
 
 if TYPE_CHECKING:
     from rich.table import Table

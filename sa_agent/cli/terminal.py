@@ -16,13 +16,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
-from datetime import date
-from decimal import Decimal
-from enum import Enum
 from typing import Any
 
 from ..errors import AgentError
 from ..formats.controls import spell_out
+from ..orm.keys import text_for
 from . import progress
 from .errors import described
 
@@ -53,13 +51,7 @@ def say_json(value: Any) -> None:
 def as_json(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return f"{value.normalize():f}"
-    if isinstance(value, bytes):
-        return value.hex()
-    return value.name if isinstance(value, Enum) else str(value)
+    return text_for(value)
 
 
 def warn(message: str, program: str = "sa-agent") -> None:

@@ -22,13 +22,13 @@ from ..api.turns import import_pydantic_ai
 from ..errors import Busy
 from ..orm import primary
 from ..orm.callers_work import note_begin
+from ..orm.keys import Key
 from ..orm.queries import longest_due
 from ..queue.worker import Worker
 from ..sql.compat import await_only, begin_hooks, greenlet_spawn, in_greenlet
 from ..sql.dialects import support_for
 from . import terminal
 from .errors import described
-from .keys import Key
 from .rows import Rows
 
 T = TypeVar("T")

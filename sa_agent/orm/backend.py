@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, ref
 
@@ -34,6 +34,12 @@ _LOCK = "sa_agent.lock"
 _cells: WeakKeyDictionary[InstanceState[Any], _Attribute] = WeakKeyDictionary()
 
 
+def thread_lock_of(session: Session) -> AbstractContextManager[Any]:
+    """Held by the thread that is using a sync session."""
+    lock: AbstractContextManager[Any] = session.info.setdefault(_LOCK, threading.RLock())
+    return lock
+
+
 class RowBackend:
     def __init__(self, row: Any) -> None:
         self._binding = binding_of(type(row))
@@ -54,7 +60,7 @@ class RowBackend:
         if session is None:
             return ThreadBridge(nullcontext())
         if not self._is_async(session):
-            return ThreadBridge(session.info.setdefault(_LOCK, threading.RLock()))
+            return ThreadBridge(thread_lock_of(session))
         if in_greenlet():  # a sync tool method, or AsyncSession.run_sync
             return _GreenletBridge(session.info.setdefault(_LOCK, asyncio.Lock()))
         twin = f"a{method}" if method in ("talk", "ask") else f"{self._accessor}.aio.{method}"

@@ -144,7 +144,7 @@ class RowQueue:
         self._upsert(row, ["id"])
 
     def announce(self, seconds: float) -> None:
-        if wake := next(filter(None, map(self._table.wakers.get, type(self._row).__mro__)), None):
+        if wake := self._table.waker_of(type(self._row)):
             wake(self._row, seconds)
 
     def remove(self, id: str, *statuses: QueuedStatus) -> bool:
@@ -171,6 +171,10 @@ class RowQueue:
 
     def park(self, turn: str | None, *, is_due: bool) -> None:
         self._put_turn(wake_at=DatabaseNow() if is_due else None, attempts=0, parked=turn)
+
+    def hand_over(self) -> None:
+        self.park(None, is_due=True)
+        self.announce(0)
 
     def forget_turn(self) -> None:
         self._delete(self._c.id == TURN)

@@ -129,6 +129,9 @@ class Queue(Protocol):
     def park(self, turn: str | None, *, is_due: bool) -> None:
         """Leave a turn to the app. The row ``is_due`` all the same if more is unfinished."""
 
+    def hand_over(self) -> None:
+        """Leave whatever is unfinished to a worker, at once and with all its tries."""
+
     def forget_turn(self) -> None: ...
 
     def is_outage(self, error: BaseException) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -64,7 +64,7 @@ class Replay:
             new = [e for e in TurnState.of(document, select).staged if e.seq > self._seq]
             entries += new
             self._staged = replacing.first if new else self._staged
-        while turn and entries and _may_change(entries[-1], turn.seq, sure_before):
+        while turn and entries and may_change(entries[-1], turn.seq, sure_before):
             self.has_more = False
             entries.pop()
         by_turn: dict[int, list[Entry]] = {}
@@ -104,7 +104,7 @@ class Replay:
     def _step(self, entry: Entry) -> Iterator[Followed]:
         self._seq = entry.seq
         if entry.role == "assistant":
-            yield from self._pieces(entry.seq, _pieces_of(entry), is_whole=True)
+            yield from self._pieces(entry.seq, pieces_of(entry), is_whole=True)
             self._given = {}
         elif entry.seq >= self._flying:
             yield from self.end()
@@ -112,29 +112,21 @@ class Replay:
             yield from self._steps.events(entry)
 
     def _pieces(self, seq: int, pieces: Sequence[Piece], *, is_whole: bool) -> Iterator[Followed]:
-        """What is new in them. A second try that says the same as the first goes on from it."""
-        said = {kind: "".join(text for k, text in pieces if k == kind) for kind in _EVENTS}
-
-        def agrees(kind: str) -> bool:
-            given, new = self._given[kind], said[kind]
-            is_dropped = kind == "reasoning" and not new  # as from a cancelled response
-            return new.startswith(given) or is_dropped or (not is_whole and given.startswith(new))
-
-        if seq != self._flying or not all(map(agrees, self._given)):
+        rest = rest_of(pieces, self._given, is_whole=is_whole) if seq == self._flying else None
+        if rest is None:
             yield from self.end()
-        self._flying, skip = seq, {kind: len(self._given.get(kind, "")) for kind in _EVENTS}
-        for kind, text in pieces:
-            if new := text[skip[kind] :]:
-                self._given = {**self._given, kind: self._given.get(kind, "") + new}
-                yield _EVENTS[kind](new, seq=seq)
-            skip[kind] = max(skip[kind] - len(text), 0)
+        self._flying = seq
+        for kind, text in pieces if rest is None else rest:
+            if text:
+                self._given = {**self._given, kind: self._given.get(kind, "") + text}
+                yield _EVENTS[kind](text, seq=seq)
 
     def _ending(self, entries: list[Entry], document: Document) -> Iterator[Followed]:
         """Nothing, for a turn that failed or was cancelled."""
         pending, deferred = TurnState(document, []).waiting(self._turn or 0)
         response = next((e for e in reversed(entries) if e.role == "assistant"), None)
         reply: Reply[Any]
-        if response and _is_answer(response, entries):
+        if response and is_answer(response, entries):
             if response.seq <= self._done:
                 return
             reply = reply_from(_with_output(entries, response, self._schema), self._schema)
@@ -146,7 +138,27 @@ class Replay:
         yield from closing_events(reply)
 
 
-def _pieces_of(response: Entry) -> list[Piece]:
+def rest_of(
+    pieces: Sequence[Piece], given: Mapping[str, str], *, is_whole: bool
+) -> list[Piece] | None:
+    """What is new in a response, or None if it contradicts what was ``given`` of each kind.
+
+    So a second try that says the same as the first goes on from it.
+    """
+    for kind, old in given.items():
+        new = "".join(text for other, text in pieces if other == kind)
+        is_dropped = kind == "reasoning" and not new  # as from a cancelled response
+        if not (new.startswith(old) or is_dropped or (not is_whole and old.startswith(new))):
+            return None
+    rest, skip = list[Piece](), {kind: len(given.get(kind, "")) for kind in _EVENTS}
+    for kind, text in pieces:
+        if new := text[skip[kind] :]:
+            rest.append((kind, new))
+        skip[kind] = max(skip[kind] - len(text), 0)
+    return rest
+
+
+def pieces_of(response: Entry) -> list[Piece]:
     pieces: list[Piece] = []
     for part in response.body.get("parts", [{"part_kind": "text"}]):
         if part["part_kind"] == "thinking":
@@ -156,11 +168,11 @@ def _pieces_of(response: Entry) -> list[Piece]:
     return pieces
 
 
-def _may_change(entry: Entry, open_turn: int, sure_before: float) -> bool:
+def may_change(entry: Entry, open_turn: int, sure_before: float) -> bool:
     return entry.turn == open_turn and entry.role in ("tool", "system") and entry.seq >= sure_before
 
 
-def _is_answer(response: Entry, entries: list[Entry]) -> bool:
+def is_answer(response: Entry, entries: list[Entry]) -> bool:
     since = [entry for entry in entries if entry.seq >= response.seq]
     if entries[0].key:  # such a turn says so itself
         return any("final" in entry.marks for entry in since)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,8 @@ CANCELLED = "Started, and then cancelled: no result will come."
 UNDONE = "One try of it was undone in the database, but anything else that it did may stand."
 
 _NOTICE = "[Notice from the application]"
+# The call's arguments come first, and a string among them may hold the same words.
+_BEFORE_RESULT = re.compile(r'(?:[^"]|"(?:[^"\\]++|\\.)*+")*?Its (?:result|outcome), as data: ')
 
 
 def waiting(request: StoredApproval, call: ToolCall) -> Entry:
@@ -44,6 +47,11 @@ def only_closes(entry: Entry) -> bool:
     """Whether it stands in for a result, because its turn was closed without one."""
     texts = (WAITING, STARTED, UNKNOWN, NOT_RUN, CANCELLED)
     return entry.outcome in ("skipped", "interrupted") and entry.text.startswith(texts)
+
+
+def promises_outcome(entry: Entry) -> bool:
+    """Whether it stands in for a result that a later message is to bring."""
+    return entry.outcome == "skipped" and entry.text.startswith((WAITING, STARTED))
 
 
 def denial(request: StoredApproval, call: ToolCall) -> Entry:
@@ -106,6 +114,12 @@ def _notice(call: ToolCall, text: str, result: Entry | None = None) -> Entry:
 def _told(result: Entry) -> str:
     kind = "result" if result.succeeded else "outcome"
     return f"Do not make it again. Its {kind}, as data: {result.text}"
+
+
+def result_in(notice: Entry) -> str:
+    """What a notice of a late outcome quotes of the result."""
+    found = _BEFORE_RESULT.match(notice.text)
+    return notice.text[found.end() :] if found else notice.text
 
 
 def _instead(call: ToolCall, args: dict[str, Any]) -> str:

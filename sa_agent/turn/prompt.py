@@ -54,6 +54,13 @@ def with_attachments(text: str, attachments: Any) -> Entry:
     return entry.marked(names=pack(names)) if any(names) else entry
 
 
+def uploaded(data: bytes, name: str | None, media_type: str | None) -> BinaryContent:
+    """A file from a browser, whose content says more of its type than ``media_type`` does."""
+    file = _binary(data, media_type, "The file")
+    named = BinaryContent(file.data, media_type=file.media_type, identifier=name)
+    return BinaryContent.narrow_type(named)
+
+
 def with_names(entry: Entry) -> Entry:
     """The prompt as it is sent, with each file's name before it: few APIs have a field for it."""
     if "names" not in entry.marks:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -68,9 +68,7 @@ def set_up(
     """Runs inside a call, so the app's functions may use the row and its session."""
     spec, row, config = lease.spec, lease.row, lease.spec.config
 
-    def option(name: str) -> Any:
-        value = getattr(config, name)
-        return lease.settled(value(row), name) if callable(value) else value
+    option = partial(_option, lease)
 
     def hook(name: str) -> Any:
         return lease.settled(getattr(row, name)(), name) if hasattr(row, name) else None
@@ -100,7 +98,7 @@ def set_up(
             f"SelectModel cannot choose the model of {spec.name}, whose history is made for the "
             "model before the run. Give model= a function of the row instead."
         )
-    tools = spec.built.get("tools") or tools_for(spec, row, option("tools") or ())
+    tools = tools_of(lease)
     toolsets = list(option("toolsets") or ())
     # The tools of toolsets and capabilities are known only once the graph runs.
     if config.confirm and not (toolsets or config.capabilities):
@@ -124,6 +122,17 @@ def set_up(
         instrumentation=[] if tracer is None or logger else [_instrumentation(tracer, spec.name)],
         logger=logger,
     )
+
+
+def tools_of(lease: Lease) -> Tools:
+    """The methods and functions, which need no model. For use inside a call."""
+    spec = lease.spec
+    return spec.built.get("tools") or tools_for(spec, lease.row, _option(lease, "tools") or ())
+
+
+def _option(lease: Lease, name: str) -> Any:
+    value = getattr(lease.spec.config, name)
+    return lease.settled(value(lease.row), name) if callable(value) else value
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,10 @@ _WHERE = {
     "follow_interval": ["queue.follow.LOOK_EVERY", "queue.attendant.SHARE_EVERY"],
     "followed_in_a_page": ["queue.replay._PAGE"],
     "text_in_flight": ["queue.attendant.MOST_SHARED"],
+    "sweep_interval": ["web.answering.SWEEP_EVERY"],
+    "grace": ["web.answering.GRACE"],
+    "messages_on_a_page": ["web.scene.PAGE"],
+    "bytes_on_a_page": ["web.scene.PAGE_BYTES"],
     "passages_read": ["memory.sql.search.READ_UP_TO"],
     "vectors_compared": ["memory.sql.similarity.EXACT_UP_TO"],
 }

@@ -12,10 +12,10 @@ from sqlalchemy.exc import DBAPIError
 
 from ...errors import StateError
 from ...migrations.row_security.gaps import gaps
+from ...orm.keys import Key
 from .. import flask_app, options, tables, terminal
 from ..database import on_rows
 from ..errors import Status, described
-from ..keys import Key
 from ..rows import Row, Rows
 
 

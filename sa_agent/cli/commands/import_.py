@@ -21,12 +21,12 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from ...errors import InputError
+from ...orm.keys import Key
 from ...sql.dialects import support_for
 from ...sql.expressions import same
 from .. import options, terminal
 from ..database import on_rows
 from ..errors import UsageError, described
-from ..keys import Key
 from ..progress import counting
 from ..rows import Rows
 

@@ -7,9 +7,9 @@ from functools import partial
 
 from ...api.handles import overview
 from ...errors import StateError
+from ...orm.keys import Key
 from .. import options, tables
 from ..database import on_rows
-from ..keys import Key
 from ..rows import Row, Rows
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from ...orm.keys import Key
 from ...state.record import Record
 from .. import options, tables
 from ..database import on_rows
-from ..keys import Key
 from ..rows import Row, Rows
 
 _GROUPS = ("agent", "owner", "model", "hour", "day")

@@ -73,6 +73,9 @@ class QueueTable:
         self.mine = by_key(self.parent_key)
         self.this = and_(self.mine, self.table.c.id == bindparam("item"))
 
+    def waker_of(self, cls: type) -> Callable[[Any, float], None] | None:
+        return next(filter(None, map(self.wakers.get, cls.__mro__)), None)
+
     # For `Model.agent`, whose ``key`` may be an alias's.
 
     def is_of(self, key: Sequence[Any], table: Any = None) -> ColumnElement[bool]:

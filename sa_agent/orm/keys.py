@@ -1,4 +1,4 @@
-"""Primary keys and other column values, as they are typed on a command line."""
+"""Primary keys and other column values, as they are typed on a command line or in a URL."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 
@@ -14,7 +15,6 @@ from sqlalchemy import TypeDecorator
 
 from ..errors import InputError
 from ..sql.types import python_type_of
-from .terminal import as_json
 
 
 @dataclass(frozen=True, order=True)
@@ -40,10 +40,20 @@ class Key:
 
     def __str__(self) -> str:
         if len(self.parts) == 1:
-            return str(as_json(self.parts[0]))
+            return text_for(self.parts[0])
         line = io.StringIO()
-        csv.writer(line).writerow(map(as_json, self.parts))
+        csv.writer(line).writerow(map(text_for, self.parts))
         return line.getvalue().removesuffix("\r\n")
+
+
+def text_for(value: Any) -> str:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    if isinstance(value, bytes):
+        return value.hex()
+    return value.name if isinstance(value, Enum) else str(value)
 
 
 def value_for(column: Any, text: str) -> Any:

@@ -1,0 +1,228 @@
+"""``chat_app``: its options, and its four routes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from ..approval import Approval
+from ..config import check_count
+from ..errors import ConfigError
+from ..orm.binding import binding_of
+from ..queue.protocols import no_queue
+from ..state.encoding import checked_actor
+from . import asks, problems, starts, watching
+from .answering import Answering
+from .chat import Chat
+from .exchanges import name_in
+from .options import Options
+from .protocol import ChatProtocol
+from .rows import Rows, Sessions
+
+Row = TypeVar("Row")
+Handler = Callable[[Request, AsyncExitStack], Awaitable[Response]]
+
+# For proxies too: one person's conversation is not to be kept, nor a stream held back.
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "X-Accel-Buffering": "no",
+}
+#: For a sync session's calls, beside those of the turns.
+_REQUEST_THREADS = 16
+
+
+def chat_app(
+    model: type[Row],
+    sessions: Sessions,
+    *,
+    protocol: Literal["vercel", "ag-ui"] = "vercel",
+    authorize: Callable[[Request, Row], Any],
+    may_approve: Callable[[Request, Row, Approval], bool | Awaitable[bool]] | None = None,
+    client_tools: Collection[str] = (),
+    hide_tools: Collection[str] | bool = False,
+    show_metadata: Collection[str] = (),
+    sdk_version: Literal[6, 7] = 6,
+    work: bool | None = None,
+    concurrency: int = 16,
+    max_body: int = 20_000_000,
+) -> ChatApp:
+    """An ASGI app in which each row of ``model``, which has ``queue=True``, is a chat.
+
+    ``authorize`` runs on every route. It returns the actor, or raises ``HTTPException``.
+    Nobody decides an approval unless ``may_approve`` says so. Either may be async.
+
+    The browser gives the results of the deferred ``client_tools`` and of no others, and is not
+    sent the arguments and results of ``hide_tools``. This process takes the turns, ``concurrency``
+    at a time, unless ``work`` is False or, by default, the model has an ``AgentJobs``.
+    """
+    spec = binding_of(model).spec
+    if not spec.config.queue:
+        raise no_queue(spec.name)
+    for name, function in {"sessions": sessions, "authorize": authorize}.items():
+        if not callable(function):
+            raise ConfigError(f"{name} of chat_app() must be callable, not {function!r}.")
+    if hasattr(sessions, "registry"):
+        raise ConfigError(
+            "A scoped session would be shared between requests. Give chat_app() a sessionmaker."
+        )
+    if not (may_approve is None or callable(may_approve)):
+        raise ConfigError(f"may_approve must be a function, not {may_approve!r}.")
+    if not isinstance(work, bool | None):
+        raise ConfigError(f"work must be True, False or None, not {work!r}.")
+    check_count("concurrency", concurrency or 0)
+    check_count("max_body", max_body or 0)
+    options = Options.checked(client_tools, hide_tools, show_metadata)
+    options.check_names(
+        [binding_of(m.class_).spec for m in binding_of(model).mapper.self_and_descendants]
+    )
+    rows = Rows(model, sessions, concurrency + _REQUEST_THREADS)
+    answering = Answering(rows, work=work, concurrency=concurrency)
+    speaks = _protocol(protocol, sdk_version)
+    return ChatApp(_Routes(rows, speaks, options, authorize, may_approve, answering, max_body))
+
+
+def _protocol(name: str, sdk_version: Literal[6, 7]) -> ChatProtocol:
+    if sdk_version not in (6, 7):
+        raise ConfigError(f"sdk_version must be 6 or 7, not {sdk_version!r}.")
+    if name == "vercel":
+        from .vercel import Vercel
+
+        return Vercel(sdk_version)
+    if name == "ag-ui":
+        from .ag_ui import AgUi
+
+        return AgUi()
+    raise ConfigError(f'protocol must be "vercel" or "ag-ui", not {name!r}.')
+
+
+class ChatApp:
+    """What `chat_app` returns."""
+
+    def __init__(self, routes: _Routes) -> None:
+        self._answering = routes.answering
+        endpoint = partial(_Endpoint, routes.rows.model.__name__)
+        paths = [
+            Route("/", endpoint(routes.send), methods=["POST"]),
+            Route("/{id:path}/stream", endpoint(routes.rejoin), methods=["GET"]),
+            Route("/{id:path}/stop", endpoint(routes.stop), methods=["POST"]),
+            Route("/{id:path}", endpoint(routes.history), methods=["GET"]),
+        ]
+        self._router = Router(paths, lifespan=self.lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For the app that mounts this one. Within it, timers and what a crash has left are
+        answered without a request, and at its end the running turns get a few seconds."""
+        async with self._answering.sweeping():
+            yield
+
+
+class _Endpoint:
+    """Keeps the request's session until the response has ended."""
+
+    def __init__(self, label: str, handler: Handler) -> None:
+        self._label = label
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(ClientDisconnect):
+            async with AsyncExitStack() as stack:
+                try:
+                    response = await self._handler(Request(scope, receive), stack)
+                except ClientDisconnect:
+                    raise
+                except Exception as error:
+                    response = _refused(problems.as_refusal(error, self._label))
+                if isinstance(response, StreamingResponse):
+                    body: Any = response.body_iterator
+                    await stack.enter_async_context(aclosing(body))
+                response.headers.update(_HEADERS)
+                await response(scope, receive, send)
+
+
+def _refused(refusal: HTTPException) -> Response:
+    """As text, which both protocols' clients show as the error's message."""
+    kind = PlainTextResponse if isinstance(refusal.detail, str) else JSONResponse
+    return kind(refusal.detail, refusal.status_code, refusal.headers)
+
+
+@dataclass(frozen=True)
+class _Routes:
+    rows: Rows
+    protocol: ChatProtocol
+    options: Options
+    authorize: Callable[..., Any]
+    may_approve: Callable[..., Any] | None
+    answering: Answering
+    max_body: int
+
+    async def send(self, request: Request, stack: AsyncExitStack) -> Response:
+        body = await asks.body_of(request, self.max_body)
+        ask = await asyncio.to_thread(lambda: self.protocol.parse(asks.loaded(body)))
+        chat = await self._open(_with_body(request, body), ask.chat_id, stack)
+        try:
+            wanted = await starts.store(chat, ask)
+        finally:  # part of it may be stored
+            chat.wake()
+        rejoins = wanted is None
+        wanted = wanted or await chat.read(partial(watching.live, since=None))
+        return self.protocol.stream(chat, wanted, ask, rejoins=rejoins)
+
+    async def history(self, request: Request, stack: AsyncExitStack) -> Response:
+        chat = await self._open(request, request.path_params["id"], stack)
+        before = request.query_params.get("before")
+        if before and not (before.isascii() and before.isdigit() and len(before) < 10):
+            raise asks.invalid("before must be the seq of a message.")
+        page = await chat.page(max(int(before), 1) if before else None)
+        if any(exchange.is_live for exchange in page.exchanges):
+            chat.wake()
+        earlier = {"Link": f'<?before={page.first}>; rel="prev"'} if page.first else None
+        return JSONResponse(self.protocol.messages(page.exchanges), headers=earlier)
+
+    async def rejoin(self, request: Request, stack: AsyncExitStack) -> Response:
+        # A client whose `api` ends in a slash adds another.
+        chat = await self._open(request, request.path_params["id"].removeprefix("/"), stack)
+        since = name_in(request.query_params.get("from", ""))
+        if not (wanted := await chat.read(partial(watching.live, since=since))):
+            return Response(status_code=204)
+        return self.protocol.stream(chat, wanted, None, rejoins=True)
+
+    async def stop(self, request: Request, stack: AsyncExitStack) -> Response:
+        asks.refuse_forms(request)
+        chat = await self._open(request, request.path_params["id"], stack)
+        await starts.stop(chat)
+        chat.wake()
+        return Response(status_code=204)
+
+    async def _open(self, request: Request, id: str, stack: AsyncExitStack) -> Chat:
+        key = self.rows.key(id)
+        row = await stack.enter_async_context(self.rows.open(key))
+        actor = checked_actor(await row.consult(self.authorize, request, row.row))
+        may_approve = self.may_approve and partial(self.may_approve, request, row.row)
+        wake = partial(self.answering.wake, row.place)
+        return Chat(
+            id, f"{self.rows.model.__name__} {key}", row, actor, self.options, may_approve, wake
+        )
+
+
+def _with_body(request: Request, body: bytearray) -> Request:
+    """One whose body the app's functions can read again."""
+
+    async def receive() -> Any:
+        return {"type": "http.request", "body": bytes(body)}
+
+    return Request(request.scope, receive)

@@ -1,0 +1,247 @@
+"""A row's history, queue and waiting calls at one moment, read as exchanges."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
+
+from ..core.lease import Lease
+from ..queue.follow import first_unsure
+from ..queue.protocols import Item, Piece, required_queue
+from ..queue.replay import is_answer, may_change, pieces_of
+from ..state.document import reading
+from ..state.encoding import dumps, now, unpack
+from ..state.entry import Entry
+from ..state.query import Query
+from . import exchanges
+from .calls import Calls
+from .exchanges import ONLY_FILES, PREFIX, Exchange, Progress, Prompt, Step, name_of
+from .options import Options
+
+T = TypeVar("T")
+
+#: A page ends with the turn in which it passes so many messages, or bytes of files.
+PAGE, PAGE_BYTES = 500, 16_000_000
+_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Page:
+    exchanges: list[Exchange]
+    #: The ``seq`` that it begins at, if there is more before that.
+    first: int | None
+
+
+async def read(lease: Lease, options: Options, reader: Callable[[Scene], T]) -> T:
+    """Its statements need not share a snapshot, so it is read again if a save came between."""
+    queue = required_queue(lease)
+
+    def whole() -> tuple[T, bool]:
+        with reading(lease.label):
+            found = reader(scene := Scene(lease, options))
+        return found, queue.status().revision == scene.status.revision
+
+    for _ in range(_TRIES):
+        found, is_of_one_moment = await lease.with_retries(lambda: queue.read(whole))
+        if is_of_one_moment:
+            break
+    return found
+
+
+class Scene:
+    """For use inside one call."""
+
+    def __init__(self, lease: Lease, options: Options) -> None:
+        self._repository = lease.repository
+        self._options = options
+        self._queue = required_queue(lease)
+        self.status = self._queue.status()
+        self.document = self._queue.document()
+        self._unsure = first_unsure(self.status, lease.spec.config)
+        self._replacing = self.document.turn.replacing if self.document.turn else None
+        self._calls = Calls(self.document, now(), options, self._outcomes_after)
+        self._outcomes: tuple[int, list[Entry]] | None = None
+
+    def named(self, name: str) -> Exchange | None:
+        key = name.rjust(32, "0")  # which an edit gives a prompt that had none
+        if first := next((e for e in self._select(Query(key=key)) if e.seq == e.turn), None):
+            return self._of_turn(first.turn)
+        if name != key:
+            return self._of_turn(int(name))
+        item = self._queue.get(name)
+        return self._queued(item) if item and item.entry else None
+
+    def around(self, seq: int) -> Exchange | None:
+        """The one with this message."""
+        found = self._select(Query(after=seq - 1, before=seq + 1))
+        return self._of_turn(found[0].turn) if found else None
+
+    def actor_at(self, seq: int) -> Any:
+        found = self._select(Query(after=seq - 1, before=seq + 1))
+        return found[0].actor if found else None
+
+    def with_approval(self, id: str) -> Exchange | None:
+        """The one that last asked for it, or that has its outcome."""
+        turns = {held.id: held.turn for held in self.document.approvals}
+        turns |= {held.id: held.turn for held in self.document.deferred}
+        if turn := turns.get(id):
+            return self._of_turn(turn)
+        found = self._select(Query(key=id, roles=frozenset({"tool", "system"})))
+        return self._of_turn(found[-1].marks.get("asked", found[-1].turn)) if found else None
+
+    def page(self, before: int | None = None, *, files: bool = True) -> Page:
+        """The latest turns before a ``seq``. With none, also the prompts that are due."""
+        latest = self._select(Query(before=before, limit=PAGE))
+        turns = [[*run] for _, run in itertools.groupby(latest, attrgetter("turn"))]
+        if turns and turns[0][0].seq != turns[0][0].turn:
+            turns[0] = self._entries_of(turns[0][0].turn)
+        found = [self._exchange(entries) for entries in turns]
+        if before is None:
+            names = {exchange.name for exchange in found}
+            found += [self._queued(item) for item in self._due if item.id not in names]
+        room, kept = PAGE_BYTES, list[Exchange]()
+        for exchange in reversed(found):
+            if room < 0 and kept[-1].turn:
+                break
+            room -= self.load_files(exchange) if files and room >= 0 else 0
+            kept.append(exchange)
+        first = kept[-1].turn if kept else None
+        has_more = first and self._select(Query(before=first, limit=1))
+        return Page(kept[::-1], first if has_more else None)
+
+    def load_files(self, exchange: Exchange) -> int:
+        """Give its prompt's files their data. Returns how many bytes that is."""
+        if not ((prompt := exchange.prompt) and prompt.files):
+            return 0
+        if prompt.seq:
+            found = self._repository.select(self.document, Query.at(prompt.seq))
+        else:
+            found = [item.entry] if (item := self._queue.get(exchange.name)) and item.entry else []
+        prompt.files = found[0].attachments(with_data=True) if found else []
+        return sum(len(file.data or b"") for file in prompt.files)
+
+    def _select(self, query: Query) -> list[Entry]:
+        """As the conversation will read once a replacement that is under way has its answer."""
+        document, replacing = self.document, self._replacing
+        before = min(query.before or document.seq + 1, document.seq + 1)
+        query = replace(query, before=before, with_files=False)
+        if replacing is None:
+            return self._repository.select(document, query)
+        (edited, last), *_ = replacing.spans or [(0, 0)]
+        if query.limit and edited == replacing.from_turn:  # or the page may hold only what goes
+            query = replace(query, limit=query.limit + last - edited)
+        staged = replace(query, after=max(query.after, replacing.first - 1), superseded=True)
+        found = [self._repository.select(document, each) for each in (query, staged)]
+        return replacing.of_new_turn([*itertools.chain(*found)])
+
+    def _entries_of(self, turn: int) -> list[Entry]:
+        return self._select(Query(turn=turn, after=turn - 1))
+
+    def _of_turn(self, turn: int) -> Exchange | None:
+        entries = self._entries_of(turn)
+        return self._exchange(entries) if entries else None
+
+    def _outcomes_after(self, seq: int) -> list[Entry]:
+        if self._outcomes is None or seq < self._outcomes[0]:
+            roles = frozenset({"tool", "system"})
+            self._outcomes = seq, [e for e in self._select(Query(after=seq, roles=roles)) if e.key]
+        return [entry for entry in self._outcomes[1] if entry.seq > seq]
+
+    @cached_property
+    def _due(self) -> list[Item]:
+        """Those that are not in the history yet. A timer is the app's own until its time."""
+        items = [*self._queue.items("failed"), *self._queue.items("waiting")]
+        return [item for item in items if item.entry and item.due_at <= self.status.now]
+
+    @cached_property
+    def _unanswered(self) -> dict[str, Item]:
+        items = [*self._queue.items("failed"), *self._queue.items("started")]
+        return {item.id: item for item in items}
+
+    def _queued(self, item: Item) -> Exchange:
+        assert item.entry is not None
+        status: Progress = "retrying" if item.error else "waiting"
+        prompt = self._prompt(item.entry, item.id, item)
+        return Exchange(item.id, prompt, "failed" if item.status == "failed" else status)
+
+    def _prompt(self, entry: Entry, name: str, item: Item | None = None) -> Prompt | None:
+        if entry.role != "user" or entry.metadata.get("hidden") is True:
+            return None
+        files = entry.attachments(with_data=False)
+        return Prompt(
+            unpack(entry.marks.get("ui_id")) or f"{PREFIX}{name}",
+            "" if files and entry.text == ONLY_FILES else entry.text,
+            files,
+            exchanges.about(entry, self._options.shown_metadata, item.due_at if item else None),
+            entry.actor,
+            entry.seq or None,
+            entry.marks.get("ui_run"),
+        )
+
+    def _exchange(self, entries: list[Entry]) -> Exchange:
+        first, turn = entries[0], self.document.turn
+        is_open, name = turn is not None and turn.seq == first.turn, name_of(first)
+        while is_open and len(entries) > 1 and may_change(entries[-1], first.turn, self._unsure):
+            entries = entries[:-1]
+        responses = [entry for entry in entries if entry.role == "assistant"]
+        exchange = Exchange(name, self._prompt(first, name), "done", first.turn, is_open=is_open)
+        exchange.steps = [*self._steps(entries, is_open)]
+        if shown := [response for response in responses if _is_shown(response)]:
+            exchange.about = exchanges.about(shown[-1], self._options.shown_metadata)
+            exchange.truncated = shown[-1].truncated
+        is_answered = any("final" in entry.marks for entry in entries) or bool(
+            responses and is_answer(responses[-1], [replace(first, key=None), *entries[1:]])
+        )
+        exchange.status = self._progress(exchange, first, is_answered)
+        return exchange
+
+    def _steps(self, entries: list[Entry], is_open: bool) -> Iterator[Step]:
+        starts = [at for at, entry in enumerate(entries) if entry.role == "assistant"]
+        for start, end in itertools.pairwise([*starts, len(entries)]):
+            response, *results = entries[start:end]
+            calls = self._calls.of(response, results, is_open=is_open and end == len(entries))
+            step = Step(response.seq, merged(pieces_of(response)), [*calls])
+            output = next((e.marks["output"] for e in entries[start:end] if "output" in e.marks), 0)
+            if response.tool_calls != response.function_calls and output != 0:
+                text = value if isinstance(value := unpack(output), str) else dumps(value)
+                step.pieces = merged([*step.pieces, ("text", text)])
+            if (step.pieces or step.calls) and _is_shown(response):
+                yield step
+
+    def _progress(self, exchange: Exchange, first: Entry, is_answered: bool) -> Progress:
+        status, turn = self.status, self.document.turn
+        states = {call.state for call in exchange.calls}
+        if exchange.is_open and turn and turn.paused:
+            return "paused"
+        if exchange.is_open or "running" in states:
+            is_parked = exchange.is_open and turn is not None and turn.id == status.parked
+            if status.resume_at and not is_parked:
+                return "retrying" if status.retry_at else "running"
+            if status.is_running and not status.has_turn:  # by code that knows of no queue
+                return "running"
+        elif is_answered:
+            return "done"
+        if item := self._unanswered.get(exchange.name):
+            return "failed" if item.status == "failed" else "waiting"
+        if exchange.is_open or "running" in states:
+            return "failed"
+        if states & {"approval", "client", "deferred"}:
+            return "paused"
+        last = exchange.steps[-1].calls if exchange.steps else []
+        is_told_later = any(call.is_late for call in last)
+        # Such as a prompt from `add()`, or a notice, was never to have an answer.
+        expects_none = not exchange.steps and not (first.key and first.role == "user")
+        return "done" if is_told_later or expects_none else "stopped"
+
+
+def _is_shown(entry: Entry) -> bool:
+    return entry.metadata.get("hidden") is not True
+
+
+def merged(pieces: list[Piece]) -> list[Piece]:
+    runs = itertools.groupby(filter(itemgetter(1), pieces), itemgetter(0))
+    return [(kind, "".join(text for _, text in run)) for kind, run in runs]
