@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(__doc__)
         return 0
-    VENV.install_project(["postgres", *provider_extras(arguments)], group="support-desk")
+    VENV.install_project(["postgres", "web", *provider_extras(arguments)], group="support-desk")
     variables = VENV.variables() | {"PYTHONPATH": str(ROOT / "examples" / "support_desk")}
     # -P, or a folder named desk in the current one would be run instead.
     os.execve(VENV.python, [str(VENV.python), "-P", "-m", "desk", *arguments], variables)

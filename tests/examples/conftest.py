@@ -13,8 +13,9 @@ from desk.database import async_url, migrate, seed
 from desk.models import Ticket
 from desk.stand_in import StandIn
 from sa_agent.testing import use_model
+from tests.support.queues import until
 
-from .serving import PATIENCE, serving
+from .serving import serving
 
 
 class GatedStandIn(StandIn):
@@ -26,8 +27,8 @@ class GatedStandIn(StandIn):
         self.gate.set()
 
     async def pause(self):
-        if not self.gate.is_set():
-            await asyncio.to_thread(self.gate.wait, PATIENCE)
+        while not self.gate.is_set():
+            await asyncio.sleep(0.005)
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +63,15 @@ def server(seeded_file, tmp_path_factory):
 
 
 @pytest.fixture
-def desk(server, seeded_file, model):
+def desk(server, seeded_file, model, limits):
     """The address of a desk as it was seeded. Tickets 1, 2 and 3 are Ada's, Bo's and Cy's."""
     address, path = server
+    limits(follow_interval=0.02, heartbeat=0.05, first_pause=0.05, sweep_interval=0.1)
     with closing(sqlite3.connect(seeded_file)) as seeded, closing(sqlite3.connect(path)) as live:
         seeded.backup(live)
     yield address
     model.gate.set()
+    with closing(sqlite3.connect(path)) as live:  # or a turn would go on into the next test
+        until(
+            lambda: not live.execute("SELECT 1 FROM tickets_agent_queue WHERE wake_at").fetchall()
+        )

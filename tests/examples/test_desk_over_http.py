@@ -16,6 +16,9 @@ from alembic.config import Config
 from desk.__main__ import main
 from desk.database import PROJECT, async_url, migrate, seed
 from tests.support.apps import new_database
+from tests.support.queues import until
+from tests.web.bodies import decision, prompt
+from tests.web.front_ends import shown
 
 from .serving import PATIENCE
 
@@ -32,9 +35,13 @@ def client(desk):
 
 
 def say(client, text, ticket=1, key=None):
-    response = client.post(f"/tickets/{ticket}/messages", data={"text": text, "key": key or text})
-    events = re.findall(r"^data: (.*)", response.raise_for_status().text, re.M)
-    return "".join(json.loads(event)["text"] for event in events)
+    response = client.post("/chat/", json=prompt("ai7", text, key or text, chat=str(ticket)))
+    chunks = re.findall(r"^data: ({.*)", response.raise_for_status().text, re.M)
+    return "".join(json.loads(chunk).get("delta", "") for chunk in chunks)
+
+
+def shown_in(client, ticket=1):
+    return shown(client.get(f"/chat/{ticket}").json())
 
 
 def approvals(client):
@@ -53,7 +60,7 @@ def at_once(function, arguments):
 def test_a_message_or_an_approval_sent_twice_at_once_happens_once(client):
     first, second = at_once(lambda text: say(client, text), ["Hello"] * 2)
     assert first == second
-    assert client.get("/tickets/1").text.count('class="user"') == 1
+    assert shown_in(client) == ["> Hello", first]
 
     say(client, "Refund $5 of order 1001")
     [approve] = approvals(client)
@@ -64,23 +71,25 @@ def test_a_message_or_an_approval_sent_twice_at_once_happens_once(client):
 
 
 def test_an_approved_refund_pays_only_for_the_customers_own_order_and_at_most_its_price(client):
-    for prompt, outcome in [
-        ("Refund $5 of order 1003", "has no order 1003"),
+    for text, outcome in [
+        ("Refund $5 of order 1003", "have no order 1003"),
         ("Refund $24.01 of order 1001", "has $24.00 left"),
     ]:
-        assert (outcome in say(client, prompt), approvals(client)) == (True, [])
+        assert (outcome in say(client, text), approvals(client)) == (True, [])
     assert refunded(client, 1) == refunded(client, 2) == []
 
 
 def test_a_refund_that_another_has_overtaken_is_shown_again_or_refused(client):
-    for amount in (5, 6, 20):
-        say(client, f"Refund ${amount} of order 1001")
+    for ticket, amount in enumerate((5, 6, 20), 4):
+        client.post("/customers/1/tickets", data={"subject": "The teapot"})
+        say(client, f"Refund ${amount} of order 1001", ticket)
     first, second, third = approvals(client)
     client.post(first)
     inbox = client.post(second, follow_redirects=True).text
-    for shown in ("Nothing was paid", "refunded_cents 500 → 1100", "more than is left"):
-        assert inbox.count(shown) == 1
-    assert "has $19.00 left" in client.post(third, follow_redirects=True).text
+    for words in ("Nothing was paid", "refunded_cents 500 → 1100", "more than is left"):
+        assert inbox.count(words) == 1
+    client.post(third)
+    until(lambda: "has $19.00 left" in shown_in(client, 6)[-1])
     assert refunded(client) == ["$5.00"]
     client.post(*approvals(client))
     assert refunded(client) == ["$11.00"]
@@ -89,11 +98,16 @@ def test_a_refund_that_another_has_overtaken_is_shown_again_or_refused(client):
 def test_other_sites_can_change_nothing(client, desk):
     say(client, "Refund order 1001")
     [approve] = approvals(client)
-    form = {"text": "Hi", "key": "1", "subject": "Hi"}
+    form = {"subject": "Hi"}
     deny = approve.removesuffix("approve") + "deny"
-    for path in (approve, deny, "/tickets/1/messages", "/tickets/1/resume", "/customers/1/tickets"):
-        for origin in ("http://other.test", "http://127.0.0.1:1", "null"):
-            assert client.post(path, data=form, headers={"Origin": origin}).status_code == 403
+    for origin in ("http://other.test", "http://127.0.0.1:1", "null"):
+        other = {"Origin": origin}
+        for path in (approve, deny, "/tickets/1/thumbs/1", "/customers/1/tickets"):
+            assert client.post(path, data=form, headers=other).status_code == 403
+        for path in ("/chat/", "/chat/1/stop"):
+            assert client.post(path, json=prompt("ai7"), headers=other).status_code == 403
+    as_customer = decision("ai7", approve.split("/")[-2])
+    assert client.post("/chat/", json=as_customer).status_code == 403
     rebound = {"Host": "other.test", "Origin": "http://other.test"}
     assert client.post(approve, headers=rebound).status_code == 400
     assert client.get("/inbox", headers=rebound).status_code == 400
@@ -108,11 +122,15 @@ def test_bad_input_gets_a_page(client):
         (client.get("/tickets/99"), 404),
         (client.get(f"/tickets/{2**70}"), 422),
         (client.post("/customers/99/tickets", data={"subject": "Hi"}), 404),
-        (client.post("/customers/1/tickets", data={"subject": "\0"}), 422),
-        (client.post("/tickets/1/messages", data={"text": "x" * 4001, "key": "1"}), 422),
+        *(
+            (client.post("/customers/1/tickets", data={"subject": subject}), 422)
+            for subject in ("a\0", "", " \t", "\u200b\u3164", "x" * 101)
+        ),
+        (client.post("/tickets/1/thumbs/1", data={"thumb": "up"}), 409),
         (client.post("/tickets/1/approvals/unknown/approve"), 409),
     ]:
         assert (response.status_code, "That did not work" in response.text) == (status, True)
+        assert not re.search(r"Ticket \d|\w\(\)", response.text.partition("<main>")[2])
 
 
 def check_migrations():
@@ -153,7 +171,7 @@ def test_the_command_serves_from_a_plain_postgresql_url(postgres_url, model, mon
                 answers = at_once(client.post, approvals(client))
                 assert [answer.status_code for answer in answers] == [303, 303]
                 assert refunded(client) == ["$20.00"]
-                assert "$0.0120" in client.get("/costs").text
+                until(lambda: "$0.0120" in client.get("/costs").text)
         finally:
             server.should_exit = True
         running.result()

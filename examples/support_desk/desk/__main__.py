@@ -41,6 +41,7 @@ def main(argv: list[str] | None = None) -> None:
         os.environ[MODEL_VARIABLE] = model
     with or_exit(f"Cannot listen on port {arguments.port}; choose another with --port"):
         listener = socket.create_server(("127.0.0.1", arguments.port))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
         with or_exit("Cannot set up the database"):
             url = async_url(arguments.url)
@@ -49,7 +50,9 @@ def main(argv: list[str] | None = None) -> None:
         print(f"Model: {model or 'a scripted stand-in. For a real one, pass --model.'}")
         print(f"The support desk is at http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(uvicorn.Config(create_app(url), log_config=None)).run([listener])
+            # Without the timeout, Ctrl-C would wait for every stream, however hung its model.
+            config = uvicorn.Config(create_app(url), log_config=None, timeout_graceful_shutdown=1)
+            uvicorn.Server(config).run([listener])
 
 
 if __name__ == "__main__":

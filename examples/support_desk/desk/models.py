@@ -54,12 +54,15 @@ class Ticket(AgentMixin, Base):
         instructions=(
             "You work at a shop's support desk, and are talking to the ticket's customer. "
             "Be brief, and write plain text. Look an order up before you refund it. "
+            "Never ask again for a refund that is waiting or paid. "
             "Remember what will matter in this customer's later tickets."
         ),
         sees=["subject", "customer.name"],
         reads={"customer.orders": ["id", "item", "paid_cents", "refundable_cents"]},
         audit=True,
         commit="strict",
+        queue=True,
+        lease=10,  # seconds, after which a turn that a crash has left is taken up
         history="table",
         window=40,
         owner="customer_id",
@@ -70,7 +73,8 @@ class Ticket(AgentMixin, Base):
     subject: Mapped[str]
     customer: Mapped[Customer] = relationship(back_populates="tickets", lazy="selectin")
 
-    @tool(confirm=True, preview=True)
+    # While one refund of an order waits, the model's asking again files no second.
+    @tool(confirm=True, preview=True, unique_by=["order_id"])
     def refund(self, order_id: int, cents: int, reason: str) -> str:
         """Refund all or part of one of this customer's orders."""
         order, session = self.customer.order(order_id), Session.object_session(self)

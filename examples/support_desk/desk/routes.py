@@ -1,8 +1,9 @@
 """The pages and what their forms do."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated
-from uuid import uuid4
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Path, Request, Response
 from fastapi.responses import RedirectResponse
@@ -10,9 +11,12 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import selectinload
 
+from sa_agent import Usage
+from sa_agent.events import Event
+
 from . import stand_in
 from .models import Customer, Ticket
-from .web import ReplyStream, page
+from .web import page
 
 router = APIRouter()
 
@@ -24,6 +28,9 @@ async def open_session(request: Request) -> AsyncIterator[AsyncSession]:
 
 Session = Annotated[AsyncSession, Depends(open_session)]
 Id = Annotated[int, Path(gt=0, lt=2**31)]
+Typed = Annotated[str, Form()]
+#: Hangul's fillers count as letters, and show nothing.
+BLANK_LETTERS = dict.fromkeys([0x115F, 0x1160, 0x3164, 0xFFA0])
 
 
 async def find_ticket(session: Session, ticket_id: Id) -> Ticket:
@@ -46,13 +53,14 @@ async def customers(request: Request, session: Session) -> Response:
 
 
 @router.post("/customers/{customer_id}/tickets")
-async def open_ticket(
-    session: Session,
-    customer_id: Id,
-    subject: Annotated[str, Form(max_length=100, pattern=r"^[^\x00]+$")],
-) -> Response:
+async def open_ticket(session: Session, customer_id: Id, subject: Typed = "") -> Response:
     if await session.get(Customer, customer_id) is None:
         raise HTTPException(404, "There is no such customer.")
+    subject = " ".join(subject.split())
+    if not (re.search(r"[^\W_]", subject.translate(BLANK_LETTERS)) and "\0" not in subject):
+        raise HTTPException(422, "A subject needs a letter or a digit.")
+    if len(subject) > 100:
+        raise HTTPException(422, "A subject can have up to 100 characters.")
     session.add(ticket := Ticket(customer_id=customer_id, subject=subject))
     await session.commit()
     return show(ticket)
@@ -60,28 +68,15 @@ async def open_ticket(
 
 @router.get("/tickets/{ticket_id}")
 async def conversation(request: Request, ticket: ThisTicket) -> Response:
-    return page(
-        request,
-        "ticket.html",
-        ticket=ticket,
-        messages=await ticket.agent.aio.messages(),
-        pending=await ticket.agent.aio.pending(),
-        facts=await ticket.agent.aio.facts(),
-        key=uuid4().hex,
-    )
+    """Its script gets the messages from `chat_app`."""
+    return page(request, "ticket.html", ticket=ticket, facts=await ticket.agent.aio.facts())
 
 
-@router.post("/tickets/{ticket_id}/messages")
-async def send_message(
-    ticket: ThisTicket, text: Annotated[str, Form(max_length=4000)], key: Annotated[str, Form()]
-) -> Response:
-    return ReplyStream(ticket.agent.aio.stream(text, key=key))
-
-
-@router.post("/tickets/{ticket_id}/resume", status_code=204)
-async def resume(ticket: ThisTicket) -> None:
-    """Wait for a turn that is still running, or finish one that a crash or an error cut short."""
-    await ticket.agent.aio.resume()
+@router.post("/tickets/{ticket_id}/thumbs/{seq}", status_code=204)
+async def thumb(
+    ticket: ThisTicket, seq: Id, thumb: Annotated[Literal["up", "down"] | None, Form()] = None
+) -> None:
+    await ticket.agent.aio.annotate(seq, thumb=thumb)
 
 
 @router.get("/inbox")
@@ -97,28 +92,45 @@ async def inbox(request: Request, session: Session, changed: str = "") -> Respon
 
 @router.post("/tickets/{ticket_id}/approvals/{approval_id}/approve")
 async def approve(ticket: ThisTicket, approval_id: str) -> Response:
-    reply = await ticket.agent.aio.approve(approval_id)
-    if reply.pending and not await ticket.agent.aio.outcome(approval_id):
-        # It would have written something other than the inbox showed, so it waits again.
-        newest = max(reply.pending, key=lambda approval: approval.requested_at)
-        return RedirectResponse(f"/inbox?changed={newest.id}", 303)
-    return show(ticket)
+    events = ticket.agent.aio.stream_approve(approval_id, wait=10)
+    return await decide(ticket, approval_id, "approved", events)
 
 
 @router.post("/tickets/{ticket_id}/approvals/{approval_id}/deny")
-async def deny(
-    ticket: ThisTicket, approval_id: str, reason: Annotated[str, Form(max_length=200)] = ""
+async def deny(ticket: ThisTicket, approval_id: str, reason: Typed = "") -> Response:
+    if len(reason) > 200:
+        raise HTTPException(422, "A reason can have up to 200 characters.")
+    events = ticket.agent.aio.stream_deny(approval_id, reason.strip(), wait=10)
+    return await decide(ticket, approval_id, "denied", events)
+
+
+async def decide(
+    ticket: Ticket, approval_id: str, decision: str, events: AsyncGenerator[Event, None]
 ) -> Response:
-    await ticket.agent.aio.deny(approval_id, reason.strip())
-    return show(ticket)
+    """Waits for the refund, and leaves the model's reply to the chat's worker."""
+    agent = ticket.agent.aio
+    async with aclosing(events):
+        try:
+            while not await agent.outcome(approval_id):
+                if await anext(events, None) is None:
+                    break
+        except Exception:
+            if not await agent.outcome(approval_id):
+                raise
+    if outcome := await agent.outcome(approval_id):
+        if (status := outcome.metadata["approval"]["status"]) != decision:
+            raise HTTPException(409, f"That refund was already {status}.")
+        return show(ticket)
+    # It would have written something other than the inbox showed, so it waits again.
+    newest = max(await agent.pending(), key=lambda each: each.requested_at, default=None)
+    return RedirectResponse(f"/inbox?changed={newest.id if newest else ''}", 303)
 
 
 @router.get("/costs")
 async def costs(request: Request, session: Session) -> Response:
-    usage = Ticket.agent.stats(by=["owner", "model"], roles=["assistant"]).subquery()
-    rows = await session.execute(
-        select(Customer.name, usage)
-        .join(usage, usage.c.owner == Customer.id)
-        .order_by(Customer.name, usage.c.model)
-    )
-    return page(request, "costs.html", rows=rows.all(), stand_in=stand_in)
+    """A ticket's usage has every request that was paid for, also of a reply that was not kept."""
+    totals: dict[Customer, Usage] = {}
+    for ticket in await session.scalars(select(Ticket).order_by(Ticket.customer_id)):
+        if (usage := await ticket.agent.aio.usage()).requests:
+            totals[ticket.customer] = totals.get(ticket.customer, Usage()) + usage
+    return page(request, "costs.html", totals=totals, price=stand_in.PRICE)
