@@ -72,7 +72,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         session.commit()
 
     new_base()
-    names["Ticket"], _ = declare(names["Base"], "column")
+    names["Ticket"], _ = declare(names["Base"], "column", queue=page.stem == "front-ends")
     new_database("app")
     with use_model(object, ScriptedModel(default=plausible, cost="0.25")):
         for number, example in enumerate(blocks(page, "python")):

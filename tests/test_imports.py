@@ -1,6 +1,7 @@
 """What importing does, each time in a new process, and what the packages may know."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -152,3 +153,11 @@ def test_only_compat_modules_use_other_libraries_private_names():
     found = {(name, used) for name, node in nodes for used in private_names(node)}
     assert {(name, used) for name, used in found if not name.endswith("compat.py")} == set()
     assert ("sql/compat.py", "_autobegin_t") in found
+
+
+@pytest.mark.parametrize("missing", ["ag_ui", "starlette"])
+def test_without_the_web_extra_the_error_names_it(monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    monkeypatch.delitem(sys.modules, "sa_agent.web", raising=False)
+    with pytest.raises(ImportError, match=r"sa-agent\[web\]"):
+        importlib.import_module("sa_agent.web")

@@ -13,13 +13,14 @@ from unittest.mock import patch
 
 import pytest
 from sqlalchemy import Column, Integer
-from sqlalchemy.orm import DeclarativeBase
+from sqlalchemy.orm import DeclarativeBase, sessionmaker
 
 from sa_agent import Agent, ConfigError, Storage, acts_as_agent
 from sa_agent.cli import main
+from sa_agent.web import chat_app
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".celery", ".events", ".importers", ".migrations", ".stores", ".testing"]
+MODULES = ["", ".celery", ".events", ".importers", ".migrations", ".stores", ".testing", ".web"]
 #: The least that each type of store needs. None of them connects or writes until it is used.
 STORES = {
     "sql": {},
@@ -31,7 +32,7 @@ STORES = {
 }
 
 
-@acts_as_agent
+@acts_as_agent(queue=True)
 class Model(type("Base", (DeclarativeBase,), {})):
     __tablename__ = "rows"
     id = Column(Integer, primary_key=True)
@@ -43,6 +44,7 @@ REACHED = {
     "row.agent.aio": Model().agent.aio,
     "Model.agent": Model.agent,
     "storage.aio": storage.aio,
+    "chat_app()": chat_app(Model, sessionmaker(), authorize=print),
 }
 KEYWORDS = {
     "talk and ask": Agent.stream,

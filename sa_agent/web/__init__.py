@@ -13,6 +13,6 @@ except ImportError as error:
         'sa_agent.web needs an extra. Install it with: pip install "sa-agent[web]"'
     ) from error
 
-from .app import ChatApp, chat_app
+from .app import chat_app
 
-__all__ = ["ChatApp", "chat_app"]
+__all__ = ["chat_app"]

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from ..approval import Approval
 from ..config import check_count
@@ -40,6 +40,8 @@ _HEADERS = {
 }
 #: For a sync session's calls, beside those of the turns.
 _REQUEST_THREADS = 16
+#: The seconds for which a stream's client may read nothing.
+SEND_PATIENCE = 60.0
 
 
 def chat_app(
@@ -150,8 +152,18 @@ class _Endpoint:
                 if isinstance(response, StreamingResponse):
                     body: Any = response.body_iterator
                     await stack.enter_async_context(aclosing(body))
+                    send = partial(_send_in_time, send)
                 response.headers.update(_HEADERS)
                 await response(scope, receive, send)
+
+
+async def _send_in_time(send: Send, message: Message) -> None:
+    """Behind a WSGI adapter, a client that has left looks like one that never reads."""
+    try:
+        async with asyncio.timeout(SEND_PATIENCE):
+            await send(message)
+    except TimeoutError:
+        raise ClientDisconnect from None
 
 
 def _refused(refusal: HTTPException) -> Response:
