@@ -7,10 +7,17 @@ picks keys, of its own. A server that cannot be had fails the test and says how 
 from collections.abc import Iterator
 
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import Engine, event, make_url
 
 from scripts import servers
 from scripts.programs import LLAMA, MARIADB, MYSQL, POSTGRES, REDIS
+
+
+@event.listens_for(Engine, "do_connect")
+def _without_tls(dialect, record, arguments, options):
+    """PyMySQL would read all the machine's certificates for each connection."""
+    if dialect.driver == "pymysql":
+        options["ssl_disabled"] = True
 
 
 def _with_driver(url: str, driver: str) -> str:

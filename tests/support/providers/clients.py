@@ -1,13 +1,29 @@
 """Pydantic AI's providers, on real clients that reach nothing but the given URL."""
 
+import atexit
 import functools
 import os
+import shutil
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+import certifi
 
 if TYPE_CHECKING:
     from pydantic_ai.providers import Provider
 
 REGION = "us-east-1"
+
+
+@functools.cache
+def one_certificate() -> dict[str, str]:
+    """The server speaks no TLS, and reading a whole bundle takes most of a client's time."""
+    end, path = "-----END CERTIFICATE-----\n", Path(tempfile.mkdtemp(), "one.pem")
+    path.write_text(Path(certifi.where()).read_text().partition(end)[0] + end)
+    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    return {"SSL_CERT_FILE": str(path)}
 
 
 def provider(api: str, url: str, api_key: str) -> "Provider[Any]":
@@ -16,7 +32,8 @@ def provider(api: str, url: str, api_key: str) -> "Provider[Any]":
     provider_class: Any = infer_provider_class(api)
     if api == "bedrock":
         return provider_class(bedrock_client=_bedrock_client(url, api_key))
-    return provider_class(base_url=url, api_key=api_key)
+    with patch.dict(os.environ, one_certificate()):
+        return provider_class(base_url=url, api_key=api_key)
 
 
 def _bedrock_client(url: str, api_key: str) -> Any:

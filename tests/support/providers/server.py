@@ -95,6 +95,7 @@ class ProviderServer:
     def environment(self) -> dict[str, str]:
         """Variables that point model strings, such as "anthropic:…", at this server."""
         return {
+            **clients.one_certificate(),
             "OPENAI_BASE_URL": self.base_url("openai"),
             "OPENAI_API_KEY": API_KEY,
             "ANTHROPIC_BASE_URL": self.base_url("anthropic"),
