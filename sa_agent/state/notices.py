@@ -32,15 +32,15 @@ def waiting(request: StoredApproval, call: ToolCall) -> Entry:
     if request.unique_by is not None or request.model_args is not None:
         waits = replace(request.call, args=request.approval.args)
         text += f" What waits is {written(waits)}, and a new call does not change it."
-    return answer(call, _if_tried(request, text), "skipped")
+    return answer(call, _if_tried(request, text), "skipped").marked(awaits=request.id)
 
 
 def _if_tried(request: StoredApproval, text: str) -> str:
     return f"{text} {UNDONE}" if request.approval.tried else text
 
 
-def started(call: ToolCall) -> Entry:
-    return answer(call, STARTED, "skipped").marked(ran=1)
+def started(call: ToolCall, id: str) -> Entry:
+    return answer(call, STARTED, "skipped").marked(ran=1, awaits=id)
 
 
 def only_closes(entry: Entry) -> bool:
@@ -51,7 +51,8 @@ def only_closes(entry: Entry) -> bool:
 
 def promises_outcome(entry: Entry) -> bool:
     """Whether it stands in for a result that a later message is to bring."""
-    return entry.outcome == "skipped" and entry.text.startswith((WAITING, STARTED))
+    is_unmarked = entry.outcome == "skipped" and entry.text.startswith(WAITING)
+    return "awaits" in entry.marks or is_unmarked
 
 
 def denial(request: StoredApproval, call: ToolCall) -> Entry:

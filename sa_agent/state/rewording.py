@@ -11,7 +11,17 @@ REDACTED = "[redacted]"
 
 # What pairs a call with its result, and says what kind it is.
 _PAIRING = ("part_kind", "tool_name", "tool_call_id", "outcome")
-_KEPT_MARKS = ("actor", "final", "asked", "outcome", "ran", "replaces", "copy_of", "ui_id")
+_KEPT_MARKS = (
+    "actor",
+    "final",
+    "asked",
+    "outcome",
+    "ran",
+    "replaces",
+    "copy_of",
+    "awaits",
+    "ui_id",
+)
 _KEPT_IN_BODY = ("provider_name", "usage", "request_parts")
 _QUOTING = ("args", "asked_args", "shown_args", "reason")
 

@@ -329,8 +329,8 @@ class TurnState:
     def _answer_all(self) -> None:
         self.settle_expired()
         for call in self.unanswered():
-            if self.deferred_for(call):
-                self.add(notices.started(call))
+            if held := self.deferred_for(call):
+                self.add(notices.started(call, held.id))
             elif request := self.request_for(call):
                 self.add(notices.waiting(request, call))
             elif call.id in self.turn.started:

@@ -66,8 +66,8 @@ def settle_refused(state: TurnState, call: ToolCall, part: ToolReturnPart, label
         raise _wrong(request, [("args", why.text)], label)
     if is_untaken:
         check_not_approved(state, call, label, why.text)
-    if state.deferred_for(call) and (is_untaken or part.outcome == "skipped"):
-        state.add(notices.started(call))
+    if (held := state.deferred_for(call)) and (is_untaken or part.outcome == "skipped"):
+        state.add(notices.started(call, held.id))
     elif request and request.is_denied:
         state.settle(call, denial(request, call))
     elif request and not request.decision:

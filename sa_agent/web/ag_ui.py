@@ -7,7 +7,6 @@ import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, Literal
 
 from ag_ui import core
@@ -20,7 +19,7 @@ from starlette.responses import StreamingResponse
 from ..state.encoding import digest, dumps
 from ..state.message import Attachment
 from . import asks, problems
-from .asks import Ask, Id, Reason, Result, Said, Shape, Verdict, few, shaped
+from .asks import Ask, Id, Reason, Result, Said, Shape, Upload, Verdict, few, shaped
 from .chat import Chat
 from .deltas import CallNews, Delta, Discard, Sent, Text
 from .exchanges import PREFIX, Call, Exchange
@@ -33,7 +32,10 @@ class AgUi:
         return _parse(shaped(_Body, body))
 
     def messages(self, exchanges: Sequence[Exchange]) -> list[Any]:
-        return [message for exchange in exchanges for message in _messages(exchange)]
+        messages = [message for exchange in exchanges for message in _messages(exchange)]
+        if messages and messages[-1]["role"] == "user":  # or the next run would regenerate it
+            messages.append({"id": exchanges[-1].reply_id, "role": "assistant", "content": ""})
+        return messages
 
     def stream(
         self, chat: Chat, wanted: Sequence[Wanted], ask: Ask | None, *, rejoins: bool
@@ -86,6 +88,7 @@ class _Parts(Shape):
 class _User(Shape):
     id: Id
     content: Any
+    metadata: Any = None
 
 
 class _Tool(Shape):
@@ -98,8 +101,7 @@ def _parse(body: _Body) -> Ask:
     spoken = [each for each in body.messages if each.get("role") in ("user", "assistant", "tool")]
     said = None
     if spoken and spoken[-1]["role"] == "user":
-        user = shaped(_User, spoken[-1], "message")
-        said = Said(user.id, cache(lambda: _content(user.content)), "guess", digest(body.run_id))
+        said = _said(shaped(_User, spoken[-1], "message"), digest(body.run_id))
     # The client keeps a result beside its call, wherever that is. Those of ours have our ids.
     results = [m for m in spoken if m["role"] == "tool" and not str(m.get("id")).startswith(PREFIX)]
     return Ask(
@@ -112,20 +114,21 @@ def _parse(body: _Body) -> Ask:
     )
 
 
-def _content(content: Any) -> tuple[str, list[Any]]:
-    if isinstance(content, str):
-        return content, []
-    parts = shaped(_Parts, {"content": content}, "message").content
-    files = few([part for part in parts if part.type != "text"], asks.MOST_FILES, "files")
-    return "\n\n".join(part.text for part in parts if part.type == "text"), [*map(_file, files)]
+def _said(user: _User, run: str) -> Said:
+    text, files = user.content, []
+    if not isinstance(text, str):
+        parts = shaped(_Parts, {"content": user.content}, "message").content
+        files = few([part for part in parts if part.type != "text"], asks.MOST_FILES, "files")
+        text = "\n\n".join(part.text for part in parts if part.type == "text")
+    return Said(user.id, text, [*map(_upload, files)], "guess", asks.was_stored(user.metadata), run)
 
 
-def _file(part: _Part) -> Any:
+def _upload(part: _Part) -> Upload:
     if (source := part.source) is None:
         raise asks.invalid("A file has no source.")
     name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-    read = asks.file if source.type == "data" else asks.file_at
-    return read(source.value, source.mime_type, name if isinstance(name, str) else None)
+    url = f"data:;base64,{source.value}" if source.type == "data" else source.value
+    return Upload(url, source.mime_type, name if isinstance(name, str) else None)
 
 
 def _verdict(resume: _Resume) -> Verdict:
@@ -210,6 +213,8 @@ class _Run:
         self._ids: dict[str, Any] = {"thread_id": chat.id, "run_id": ask.run_id or uuid.uuid4().hex}
         #: The calls for which the client has a result of its own.
         self._answered = {result.call_id for result in ask.results}
+        #: Of the exchange that is being followed. None if the client may have any part of it.
+        self._sent: Sent | None = None
         #: The text that is open.
         self._open: Text | None = None
         #: By name, the exchanges as the client has them.
@@ -222,21 +227,10 @@ class _Run:
             if rejoins and not wanted:
                 yield await self._snapshot(None, ())
             for at, each in enumerate(wanted):
-                sent = None if rejoins else Sent(each.known)
+                self._sent = None if rejoins else Sent(each.known, each.answered)
                 async with aclosing(watch(self._chat, each)) as readings:
                     async for last in readings:
-                        deltas = [*sent.deltas(last)] if sent else [Discard()]
-                        if Discard() in deltas:  # only a snapshot can take text back
-                            stored = [step for step in last.steps if step.is_stored]
-                            for event in self._end_text():
-                                yield event
-                            yield await self._snapshot(
-                                replace(last, steps=stored), wanted[at + 1 :]
-                            )
-                            sent = Sent(stored[-1].seq if stored else 0)
-                            deltas = [*sent.deltas(last)]
-                        self._shown[last.name] = last
-                        for event in (event for delta in deltas for event in self._of(delta)):
+                        for event in await self._news(last, wanted[at + 1 :]):
                             yield event
             for event in self._end_text():
                 yield event
@@ -246,6 +240,18 @@ class _Run:
         except Exception as error:
             refusal = problems.as_refusal(error, self._chat.label)
             yield core.RunErrorEvent(message=str(refusal.detail), code=str(refusal.status_code))
+
+    async def _news(self, exchange: Exchange, later: Sequence[Wanted]) -> list[BaseEvent]:
+        events: list[BaseEvent] = []
+        deltas = [*self._sent.deltas(exchange)] if self._sent else [Discard()]
+        if Discard() in deltas:  # only a snapshot can take text back
+            stored = [step for step in exchange.steps if step.is_stored]
+            events += self._end_text()
+            events.append(await self._snapshot(replace(exchange, steps=stored), later))
+            self._sent = Sent(stored[-1].seq if stored else 0)
+            deltas = [*self._sent.deltas(exchange)]
+        self._shown[exchange.name] = exchange
+        return [*events, *(event for delta in deltas for event in self._of(delta))]
 
     async def _snapshot(self, current: Exchange | None, later: Sequence[Wanted]) -> BaseEvent:
         """Without the prompts that are still to come, since the client adds replies at the end."""
@@ -257,7 +263,10 @@ class _Run:
             for each in exchanges
             if each.name not in skipped
         }
-        messages = [message for each in self._shown.values() for message in _messages(each)]
+        shown = [*self._shown.values()]
+        messages = (
+            [m for each in shown for m in _messages(each)] if current else AgUi().messages(shown)
+        )
         return core.MessagesSnapshotEvent.model_validate({"messages": messages})
 
     def _of(self, delta: Delta) -> Iterator[BaseEvent]:

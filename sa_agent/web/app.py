@@ -1,11 +1,10 @@
-"""``chat_app``: its options, and its four routes."""
+"""``chat_app``: its options, and what every response has in common."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -20,13 +19,11 @@ from ..config import check_count
 from ..errors import ConfigError
 from ..orm.binding import binding_of
 from ..queue.protocols import no_queue
-from ..state.encoding import checked_actor
-from . import asks, problems, starts, watching
+from . import problems
 from .answering import Answering
-from .chat import Chat
-from .exchanges import name_in
 from .options import Options
 from .protocol import ChatProtocol
+from .routes import Routes
 from .rows import Rows, Sessions
 
 Row = TypeVar("Row")
@@ -56,7 +53,7 @@ def chat_app(
     show_metadata: Collection[str] = (),
     sdk_version: Literal[6, 7] = 6,
     work: bool | None = None,
-    concurrency: int = 16,
+    concurrency: int = 8,
     max_body: int = 20_000_000,
 ) -> ChatApp:
     """An ASGI app in which each row of ``model``, which has ``queue=True``, is a chat.
@@ -91,7 +88,7 @@ def chat_app(
     rows = Rows(model, sessions, concurrency + _REQUEST_THREADS)
     answering = Answering(rows, work=work, concurrency=concurrency)
     speaks = _protocol(protocol, sdk_version)
-    return ChatApp(_Routes(rows, speaks, options, authorize, may_approve, answering, max_body))
+    return ChatApp(Routes(rows, speaks, options, authorize, may_approve, answering, max_body))
 
 
 def _protocol(name: str, sdk_version: Literal[6, 7]) -> ChatProtocol:
@@ -111,12 +108,13 @@ def _protocol(name: str, sdk_version: Literal[6, 7]) -> ChatProtocol:
 class ChatApp:
     """What `chat_app` returns."""
 
-    def __init__(self, routes: _Routes) -> None:
+    def __init__(self, routes: Routes) -> None:
         self._answering = routes.answering
         endpoint = partial(_Endpoint, routes.rows.model.__name__)
         paths = [
             Route("/", endpoint(routes.send), methods=["POST"]),
             Route("/{id:path}/stream", endpoint(routes.rejoin), methods=["GET"]),
+            Route("/{id:path}/files/{name}/{position}", endpoint(routes.file), methods=["GET"]),
             Route("/{id:path}/stop", endpoint(routes.stop), methods=["POST"]),
             Route("/{id:path}", endpoint(routes.history), methods=["GET"]),
         ]
@@ -170,71 +168,3 @@ def _refused(refusal: HTTPException) -> Response:
     """As text, which both protocols' clients show as the error's message."""
     kind = PlainTextResponse if isinstance(refusal.detail, str) else JSONResponse
     return kind(refusal.detail, refusal.status_code, refusal.headers)
-
-
-@dataclass(frozen=True)
-class _Routes:
-    rows: Rows
-    protocol: ChatProtocol
-    options: Options
-    authorize: Callable[..., Any]
-    may_approve: Callable[..., Any] | None
-    answering: Answering
-    max_body: int
-
-    async def send(self, request: Request, stack: AsyncExitStack) -> Response:
-        body = await asks.body_of(request, self.max_body)
-        ask = await asyncio.to_thread(lambda: self.protocol.parse(asks.loaded(body)))
-        chat = await self._open(_with_body(request, body), ask.chat_id, stack)
-        try:
-            wanted = await starts.store(chat, ask)
-        finally:  # part of it may be stored
-            chat.wake()
-        rejoins = wanted is None
-        wanted = wanted or await chat.read(partial(watching.live, since=None))
-        return self.protocol.stream(chat, wanted, ask, rejoins=rejoins)
-
-    async def history(self, request: Request, stack: AsyncExitStack) -> Response:
-        chat = await self._open(request, request.path_params["id"], stack)
-        before = request.query_params.get("before")
-        if before and not (before.isascii() and before.isdigit() and len(before) < 10):
-            raise asks.invalid("before must be the seq of a message.")
-        page = await chat.page(max(int(before), 1) if before else None)
-        if any(exchange.is_live for exchange in page.exchanges):
-            chat.wake()
-        earlier = {"Link": f'<?before={page.first}>; rel="prev"'} if page.first else None
-        return JSONResponse(self.protocol.messages(page.exchanges), headers=earlier)
-
-    async def rejoin(self, request: Request, stack: AsyncExitStack) -> Response:
-        # A client whose `api` ends in a slash adds another.
-        chat = await self._open(request, request.path_params["id"].removeprefix("/"), stack)
-        since = name_in(request.query_params.get("from", ""))
-        if not (wanted := await chat.read(partial(watching.live, since=since))):
-            return Response(status_code=204)
-        return self.protocol.stream(chat, wanted, None, rejoins=True)
-
-    async def stop(self, request: Request, stack: AsyncExitStack) -> Response:
-        asks.refuse_forms(request)
-        chat = await self._open(request, request.path_params["id"], stack)
-        await starts.stop(chat)
-        chat.wake()
-        return Response(status_code=204)
-
-    async def _open(self, request: Request, id: str, stack: AsyncExitStack) -> Chat:
-        key = self.rows.key(id)
-        row = await stack.enter_async_context(self.rows.open(key))
-        actor = checked_actor(await row.consult(self.authorize, request, row.row))
-        may_approve = self.may_approve and partial(self.may_approve, request, row.row)
-        wake = partial(self.answering.wake, row.place)
-        return Chat(
-            id, f"{self.rows.model.__name__} {key}", row, actor, self.options, may_approve, wake
-        )
-
-
-def _with_body(request: Request, body: bytearray) -> Request:
-    """One whose body the app's functions can read again."""
-
-    async def receive() -> Any:
-        return {"type": "http.request", "body": bytes(body)}
-
-    return Request(request.scope, receive)

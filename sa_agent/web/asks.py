@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
@@ -20,13 +19,14 @@ from ..errors import InputError
 from ..state.deferred import Resolution
 from ..state.encoding import MAX_TEXT, checked_json, clean_text, digest, pack
 from ..state.entry import Entry
+from ..state.message import Attachment
 from ..turn.prompt import MAX_ATTACHED, uploaded, with_attachments
 from .exchanges import ONLY_FILES, name_in
 
 M = TypeVar("M", bound=BaseModel)
 
 #: In one request.
-MOST_FILES, MOST_ANSWERS = 20, 100
+MOST_FILES, MOST_ANSWERS, MOST_VALUES = 20, 100, 1_000_000
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,60}/[a-z0-9.+-]{1,120}")
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]+$")]
@@ -40,14 +40,45 @@ class Shape(BaseModel):
 
 
 @dataclass(frozen=True)
+class Upload:
+    """A file as the client gives it: a ``data:`` URL, or a link."""
+
+    url: str
+    media_type: str | None
+    name: str | None
+
+    def content(self, kept: Mapping[str, Attachment]) -> BinaryContent:
+        """Only ever from bytes: given a string, `with_attachments` would read a path or a URL."""
+        if (old := kept.get(self.url)) and old.data:
+            return uploaded(old.data, old.name, old.media_type)
+        head, _, encoded = self.url.partition(",")
+        if not (head[:5].lower() == "data:" and head.lower().endswith(";base64")):
+            raise invalid("A file must come with its data, in base64. Links are not followed.")
+        kind = (self.media_type or head[5:]).partition(";")[0].strip().lower()
+        name = clean_text(self.name or "").replace("\\", "/").rpartition("/")[2][:255] or None
+        try:
+            content = base64.b64decode(encoded, validate=True)
+        except ValueError:
+            raise invalid("A file's data is not base64.") from None
+        if len(content) > MAX_ATTACHED:
+            raise HTTPException(413, "The message is too large.")
+        try:
+            return uploaded(content, name, kind if _MEDIA_TYPE.fullmatch(kind) else None)
+        except InputError:
+            raise invalid("A file is empty, of no known type, or text that is not UTF-8.") from None
+
+
+@dataclass(frozen=True)
 class Said:
     """The client's last message, if that is a user's."""
 
     id: str
-    #: Reads its text and files, which a regenerate() does not need.
-    content: Callable[[], tuple[str, list[BinaryContent]]]
+    text: str
+    files: Sequence[Upload]
     #: "guess" is for AG-UI, where only the stored message tells the three apart.
     action: Literal["send", "edit", "regenerate", "guess"]
+    #: Whether the client has it from us, so that if we lack it, it has been removed.
+    was_stored: bool = False
     run: str | None = None
 
     @property
@@ -55,16 +86,21 @@ class Said:
         """Of its exchange. It is no key that the app could have chosen."""
         return name_in(self.id) or digest("chat_app", self.id)
 
-    def entry(self, actor: Any) -> Entry:
-        text, files = self.content()
-        if not (text.strip() or files):
+    def entry(self, actor: Any, kept: Mapping[str, Attachment]) -> Entry:
+        """``kept`` has the files of the prompt that this edits, by their links."""
+        if not (self.text.strip() or self.files):
             raise invalid("The message is empty.")
-        if len(text) > MAX_TEXT or sum(len(file.data) for file in files) > MAX_ATTACHED:
+        files = [file.content(kept) for file in self.files]
+        if len(self.text) > MAX_TEXT or sum(len(file.data) for file in files) > MAX_ATTACHED:
             raise HTTPException(413, "The message is too large.")
-        text = clean_text(text) if text.strip() else ONLY_FILES
+        text = clean_text(self.text) if self.text.strip() else ONLY_FILES
         entry = with_attachments(text, files) if files else Entry("user", text)
         run = {"ui_run": self.run} if self.run else {}
         return entry.marked(ui_id=pack(self.id), **run).asked_by(actor)
+
+
+def was_stored(metadata: Any) -> bool:
+    return isinstance(metadata, dict) and "createdAt" in metadata
 
 
 @dataclass(frozen=True)
@@ -110,8 +146,8 @@ def is_json(request: Request) -> bool:
 def refuse_forms(request: Request) -> None:
     """Another site can post a form with the user's cookies, but JSON only if CORS lets it."""
     origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-    is_own = origin is None or site == "same-origin"
-    if not (is_own or is_json(request) or urlsplit(origin).netloc == request.headers.get("host")):
+    is_own = site == "same-origin" or is_json(request)
+    if origin and not (is_own or origin.partition("://")[2] == request.headers.get("host")):
         raise HTTPException(415, "Send the request as application/json.")
 
 
@@ -130,6 +166,9 @@ async def body_of(request: Request, most: int) -> bytearray:
 
 
 def loaded(body: bytes | bytearray) -> Any:
+    # The parser cannot be interrupted, and no other request is served while it runs.
+    if sum(map(body.count, b",[{")) > MOST_VALUES:
+        raise HTTPException(413, f"The request is too large: the limit is {MOST_VALUES:,} values.")
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
@@ -163,26 +202,3 @@ def result(call_id: str, value: Any, error: str | None) -> Result:
     if error is None:
         return Result(call_id, Resolution(data(value, "A tool's result")))
     return Result(call_id, Resolution(None, data(error, "A tool's error").strip() or "It failed."))
-
-
-def file(encoded: str, media_type: str | None, name: str | None) -> BinaryContent:
-    """Only ever from bytes: given a string, `with_attachments` would read a path or a URL."""
-    kind = (media_type or "").partition(";")[0].strip().lower()
-    name = clean_text(name or "").replace("\\", "/").rpartition("/")[2][:255] or None
-    try:
-        content = base64.b64decode(encoded, validate=True)
-    except ValueError:
-        raise invalid("A file's data is not base64.") from None
-    if len(content) > MAX_ATTACHED:
-        raise HTTPException(413, "The message is too large.")
-    try:
-        return uploaded(content, name, kind if _MEDIA_TYPE.fullmatch(kind) else None)
-    except InputError:
-        raise invalid("A file is empty, of no known type, or text that is not UTF-8.") from None
-
-
-def file_at(url: str, media_type: str | None, name: str | None) -> BinaryContent:
-    head, _, encoded = url.partition(",")
-    if not (head[:5].lower() == "data:" and head.lower().endswith(";base64")):
-        raise invalid("A file must come with its data, in base64. Links are not followed.")
-    return file(encoded, media_type or head[5:], name)

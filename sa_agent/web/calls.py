@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 from ..state import notices
 from ..state.approval import StoredApproval, same_call
-from ..state.deferred import StoredDeferred
 from ..state.document import Document
-from ..state.encoding import checked_json, read_time
+from ..state.encoding import checked_json
 from ..state.entry import Entry
 from ..state.message import ToolCall
 from . import problems
@@ -21,13 +20,22 @@ from .exchanges import Call, call_id
 from .options import Options
 
 
+class Outcomes(Protocol):
+    def outcome(self, id: str) -> Entry | None:
+        """The message that ended the wait with this id."""
+
+    def notices_after(self, seq: int) -> Sequence[Entry]: ...
+
+    def is_unsure(self, result: Entry) -> bool:
+        """Whether a guard may yet change it."""
+
+
 @dataclass(frozen=True)
 class Calls:
     document: Document
     now: datetime
     options: Options
-    #: Gives the results and notices that come after a ``seq``.
-    outcomes_after: Callable[[int], Sequence[Entry]]
+    outcomes: Outcomes
 
     def of(self, response: Entry, results: Sequence[Entry], *, is_open: bool) -> Iterator[Call]:
         """``is_open`` is whether the calls that have no result may yet get one in this turn."""
@@ -38,65 +46,59 @@ class Calls:
             call.is_late = result is not None and notices.promises_outcome(result)
             if result and not call.is_late:
                 self._end(call, result)
-            elif not self._wait_or_end(call, asked, response, result) and (result or not is_open):
+            elif id := self._awaited(asked, response, result):
+                self._follow(call, id)
+            elif result or not is_open:
                 call.state, call.output = "failed", problems.NOT_RUN
             if self.options.hides(call.name):
                 call.args, call.output = {}, None if call.state == "done" else call.output
             yield call
 
-    def _wait_or_end(
-        self, call: Call, asked: ToolCall, response: Entry, promise: Entry | None
-    ) -> bool:
-        """False if nothing is known of it. A ``promise`` closed its turn while it waited."""
-        later = [
-            (record, entry)
-            for entry in (self.outcomes_after(promise.seq) if promise else ())
-            if (record := _record(entry)).get("name") == asked.name
-        ]
-        if ended := next((entry for record, entry in later if _is_for(record, asked)), None):
-            self._end(call, ended)
-        elif held := self._deferred(asked, response, is_late=promise is not None):
+    def _awaited(self, asked: ToolCall, response: Entry, promise: Entry | None) -> str | None:
+        """The id of its approval or deferral. A ``promise`` closed its turn while it waited."""
+        if promise and "awaits" in promise.marks:
+            return str(promise.marks["awaits"])
+        if promise:  # of an approval, from a release that left no mark
+            for later in self.outcomes.notices_after(promise.seq):
+                if (record := _approval_in(later)) and _is_for(record, asked):
+                    return later.key
+        for held in self.document.deferred:
+            if (held.seq, held.call.id) == (response.seq, asked.id):
+                return held.id
+        # An expired one may be there beside a new one for the same call.
+        return next((r.id for r in reversed(self.document.approvals) if r.covers(asked)), None)
+
+    def _follow(self, call: Call, id: str) -> None:
+        if request := next((r for r in self.document.approvals if r.id == id), None):
+            self._wait(call, request)
+        elif held := next((d for d in self.document.deferred if d.id == id), None):
             is_clients = call.name in self.options.client_tools
             call.state, call.deferred_id = "client" if is_clients else "deferred", held.id
             if held.approval:
                 call.approval_id, call.approved = held.approval["id"], True
-        elif request := next((r for r in self.document.approvals if r.covers(asked)), None):
-            self._wait(call, request)
-        else:  # it repeated a call that waited, with other arguments
-            then = (
-                entry
-                for record, entry in later
-                if promise and read_time(record["requested_at"]) <= promise.created_at
-            )
-            if (ended := next(then, None)) is None:
-                return False
-            self._end(call, ended)
-        return True
-
-    def _deferred(
-        self, asked: ToolCall, response: Entry, *, is_late: bool
-    ) -> StoredDeferred | None:
-        for held in self.document.deferred:
-            is_approved_late = is_late and held.approval and _is_for(held.approval, asked)
-            if is_approved_late or (held.seq, held.call.id) == (response.seq, asked.id):
-                return held
-        return None
+                call.args = held.deferred.args
+        elif outcome := self.outcomes.outcome(id):
+            self._end(call, outcome)
+        else:  # it was withdrawn, or its outcome has been removed
+            call.state, call.output = "failed", problems.UNKNOWN
 
     def _wait(self, call: Call, request: StoredApproval) -> None:
-        call.approval_id = request.approval.id
+        call.approval_id, call.args = request.approval.id, request.args
         if request.is_expired(self.now):
             call.state, call.output = "failed", problems.EXPIRED
         elif request.decision:
             call.approved = request.is_approved
         else:
-            # With `unique_by`, or after a new preview, what waits may not be what this call asked.
-            call.state, call.approval, call.args = "approval", request.approval, request.args
+            call.state, call.approval = "approval", request.approval
 
     def _end(self, call: Call, result: Entry) -> None:
-        approval = _record(result, "approval")
+        approval = _approval_in(result)
         outcome, status = result.marks.get("outcome", result.outcome), approval.get("status")
-        call.approval_id = approval.get("id")
+        # What was decided, which with `unique_by` or an edit is not what this call asked.
+        call.approval_id, call.args = approval.get("id"), approval.get("args", call.args)
         call.approved = {"approved": True, "denied": False}.get(status or "")
+        if self.outcomes.is_unsure(result):
+            return
         if outcome == "success":
             call.state, call.output = "done", _value(result)
         elif status == "denied":
@@ -110,15 +112,14 @@ class Calls:
                 call.output = _value(result) if outcome == "failed" else call.output
 
 
-def _record(entry: Entry, *kinds: str) -> dict[str, Any]:
-    """Of the wait that it ends. ``add()`` lets an app write anything under these keys."""
-    records = (entry.metadata.get(kind) for kind in kinds or ("approval", "deferred"))
-    return next((record for record in records if entry.key and isinstance(record, dict)), {})
+def _approval_in(entry: Entry) -> dict[str, Any]:
+    """``add()`` lets an app write anything in metadata, but gives no key."""
+    record = entry.metadata.get("approval")
+    return record if entry.key and isinstance(record, dict) else {}
 
 
 def _is_for(record: dict[str, Any], call: ToolCall) -> bool:
-    args = record.get("asked_args", record.get("args", {}))
-    return same_call(replace(call, name=record["name"], args=args), call)
+    return same_call(replace(call, name=record["name"], args=record.get("args", {})), call)
 
 
 def _value(result: Entry) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -41,8 +41,9 @@ Delta: TypeAlias = NewStep | Text | CallNews | Discard
 class Sent:
     """What one client has of one exchange. It came with the steps up to ``known``."""
 
-    def __init__(self, known: int) -> None:
+    def __init__(self, known: int, answered: Collection[str] = ()) -> None:
         self._known = known
+        self._answered = answered
         #: The last step whose text is all sent, and of the next what is.
         self._whole = known
         self._begun = 0
@@ -55,8 +56,11 @@ class Sent:
                 yield from self._text(step)
             for call in step.calls:
                 state, is_first = (call.state, call.approval_id), call.id not in self._calls
-                # Of the calls that it came with, only the last step's can have changed.
-                if step.seq >= self._known and self._calls.get(call.id) != state:
+                # Of the calls that it came with, only the last step's can have changed. To tell
+                # it again of one that is its own to run would have it run that twice.
+                is_its_own = is_first and call.state == "client" and call.id not in self._answered
+                is_old = step.seq < self._known or (step.seq == self._known and is_its_own)
+                if not is_old and self._calls.get(call.id) != state:
                     yield CallNews(step.seq, call, is_first and step.seq > self._known)
                 self._calls[call.id] = state
         is_gone = not any(step.seq == self._begun for step in exchange.steps)

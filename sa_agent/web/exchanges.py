@@ -76,6 +76,7 @@ class Prompt:
     seq: int | None
     #: The AG-UI run that brought it.
     run: str | None
+    is_redacted: bool
 
 
 @dataclass

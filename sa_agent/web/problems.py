@@ -16,11 +16,11 @@ MOVED_ON = "The conversation has changed. Reload it and try again."
 NOT_WAITING = "That is no longer waiting for an answer. Reload the conversation."
 FAILED = "The reply failed. Your message is saved, so you can try again."
 DELAYED = "The reply is delayed. Your message is saved, and will be answered."
-RESTARTED = "The reply was interrupted, and is being written again. Reload the conversation."
+RESTARTED = "The reply was written again. Reload the conversation."
 NOT_REPLACED = "The new reply was not finished, so the conversation is as it was. Reload it."
 CALL_FAILED = "The tool call failed."
 NOT_RUN = "The tool call was not run."
-UNKNOWN = "The tool call was interrupted."
+UNKNOWN = "The outcome of the tool call is not known."
 EXPIRED = "The request for approval expired."
 
 
@@ -28,7 +28,7 @@ def as_refusal(error: Exception, label: str) -> HTTPException:
     """Logs the error, if it is not the client's doing."""
     if isinstance(error, HTTPException):
         return error
-    if isinstance(error, RowMissing):
+    if isinstance(error, RowMissing) or isinstance(error.__context__, RowMissing):
         return HTTPException(404, NO_CHAT)
     if isinstance(error, Busy):
         return HTTPException(409, "Another reply is being written. Try again when it has ended.")

@@ -8,7 +8,6 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import exc
@@ -128,6 +127,7 @@ class OpenSession:
         def once() -> T:
             with ExitStack() as stack:
                 stack.callback(primary.pin(self.session))
+                stack.push(lambda failure, *_: self.session.rollback() if failure else None)
                 found = reader(self.session)
             self.commit()
             return found
@@ -137,7 +137,6 @@ class OpenSession:
         except exc.DBAPIError as error:
             if not error.connection_invalidated:  # else it was in the pool during a restart
                 raise
-        await self.call(self.session.rollback)
         return await self.call(once)
 
     def commit(self) -> None:
@@ -167,7 +166,20 @@ class OpenRow:
 
     async def consult(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of the app's. A plain one may use the row's session."""
-        answer = await self._opened.call(partial(function, *args))
-        answer = await answer if inspect.isawaitable(answer) else answer
-        await self._opened.call(self._opened.commit)
+        opened = self._opened
+
+        def call() -> Any:
+            # In one call: to wait for a thread with a connection in hand could deadlock the two.
+            try:
+                answer = function(*args)
+            except BaseException:
+                opened.session.rollback()
+                raise
+            opened.commit()
+            return answer
+
+        if inspect.isawaitable(answer := await opened.call(call)):
+            answer = await answer
+            if opened.session.in_transaction():
+                await opened.call(opened.commit)
         return answer

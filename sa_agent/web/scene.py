@@ -16,7 +16,9 @@ from ..queue.replay import is_answer, may_change, pieces_of
 from ..state.document import reading
 from ..state.encoding import dumps, now, unpack
 from ..state.entry import Entry
+from ..state.message import Attachment
 from ..state.query import Query
+from ..turn.decisions import outcome_of
 from . import exchanges
 from .calls import Calls
 from .exchanges import ONLY_FILES, PREFIX, Exchange, Progress, Prompt, Step, name_of
@@ -24,9 +26,10 @@ from .options import Options
 
 T = TypeVar("T")
 
-#: A page ends with the turn in which it passes so many messages, or bytes of files.
-PAGE, PAGE_BYTES = 500, 16_000_000
+#: A page ends with the turn in which it passes so many messages, and has so many bytes of files.
+PAGE, PAGE_BYTES = 500, 2_000_000
 _TRIES = 5
+_WAITS = {"approval", "client", "deferred"}
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,11 @@ class Scene:
         self.status = self._queue.status()
         self.document = self._queue.document()
         self._unsure = first_unsure(self.status, lease.spec.config)
-        self._replacing = self.document.turn.replacing if self.document.turn else None
-        self._calls = Calls(self.document, now(), options, self._outcomes_after)
-        self._outcomes: tuple[int, list[Entry]] | None = None
+        turn = self.document.turn
+        if turn and turn.replacing and turn.id == self.status.parked:  # it has failed
+            self.document.turn = turn = turn.replacing.displaced
+        self._replacing = turn.replacing if turn else None
+        self._calls = Calls(self.document, now(), options, self)
 
     def named(self, name: str) -> Exchange | None:
         key = name.rjust(32, "0")  # which an edit gives a prompt that had none
@@ -103,26 +108,28 @@ class Scene:
         if before is None:
             names = {exchange.name for exchange in found}
             found += [self._queued(item) for item in self._due if item.id not in names]
-        room, kept = PAGE_BYTES, list[Exchange]()
+        room = PAGE_BYTES if files else 0
         for exchange in reversed(found):
-            if room < 0 and kept[-1].turn:
-                break
-            room -= self.load_files(exchange) if files and room >= 0 else 0
-            kept.append(exchange)
-        first = kept[-1].turn if kept else None
+            if room > 0 and (prompt := exchange.prompt) and prompt.files:
+                loaded = self.files_of(exchange)
+                room -= sum(len(file.data or b"") for file in loaded)
+                prompt.files = loaded if room >= 0 else prompt.files
+        first = found[0].turn if found else None
         has_more = first and self._select(Query(before=first, limit=1))
-        return Page(kept[::-1], first if has_more else None)
+        return Page(found, first if has_more else None)
 
-    def load_files(self, exchange: Exchange) -> int:
-        """Give its prompt's files their data. Returns how many bytes that is."""
+    def files_of(self, exchange: Exchange) -> list[Attachment]:
+        """Of its prompt, with their data."""
         if not ((prompt := exchange.prompt) and prompt.files):
-            return 0
+            return []
         if prompt.seq:
             found = self._repository.select(self.document, Query.at(prompt.seq))
         else:
             found = [item.entry] if (item := self._queue.get(exchange.name)) and item.entry else []
-        prompt.files = found[0].attachments(with_data=True) if found else []
-        return sum(len(file.data or b"") for file in prompt.files)
+        return found[0].attachments(with_data=True) if found else []
+
+    def is_last(self, exchange: Exchange) -> bool:
+        return exchange.is_open or exchange.turn in (None, self.document.last_turn)
 
     def _select(self, query: Query) -> list[Entry]:
         """As the conversation will read once a replacement that is under way has its answer."""
@@ -145,11 +152,16 @@ class Scene:
         entries = self._entries_of(turn)
         return self._exchange(entries) if entries else None
 
-    def _outcomes_after(self, seq: int) -> list[Entry]:
-        if self._outcomes is None or seq < self._outcomes[0]:
-            roles = frozenset({"tool", "system"})
-            self._outcomes = seq, [e for e in self._select(Query(after=seq, roles=roles)) if e.key]
-        return [entry for entry in self._outcomes[1] if entry.seq > seq]
+    def outcome(self, id: str) -> Entry | None:
+        """Also one that an edit has superseded, since that undoes no tool's work."""
+        return outcome_of(self._repository, self.document, id)
+
+    def notices_after(self, seq: int) -> list[Entry]:
+        return self._select(Query(after=seq, roles=frozenset({"tool", "system"})))
+
+    def is_unsure(self, result: Entry) -> bool:
+        turn = self.document.turn
+        return turn is not None and may_change(result, turn.seq, self._unsure)
 
     @cached_property
     def _due(self) -> list[Item]:
@@ -180,13 +192,12 @@ class Scene:
             entry.actor,
             entry.seq or None,
             entry.marks.get("ui_run"),
+            "redacted" in entry.marks,
         )
 
     def _exchange(self, entries: list[Entry]) -> Exchange:
         first, turn = entries[0], self.document.turn
         is_open, name = turn is not None and turn.seq == first.turn, name_of(first)
-        while is_open and len(entries) > 1 and may_change(entries[-1], first.turn, self._unsure):
-            entries = entries[:-1]
         responses = [entry for entry in entries if entry.role == "assistant"]
         exchange = Exchange(name, self._prompt(first, name), "done", first.turn, is_open=is_open)
         exchange.steps = [*self._steps(entries, is_open)]
@@ -216,7 +227,7 @@ class Scene:
         status, turn = self.status, self.document.turn
         states = {call.state for call in exchange.calls}
         if exchange.is_open and turn and turn.paused:
-            return "paused"
+            return "paused" if states & _WAITS else "stopped"  # its approvals have expired
         if exchange.is_open or "running" in states:
             is_parked = exchange.is_open and turn is not None and turn.id == status.parked
             if status.resume_at and not is_parked:
@@ -229,7 +240,7 @@ class Scene:
             return "failed" if item.status == "failed" else "waiting"
         if exchange.is_open or "running" in states:
             return "failed"
-        if states & {"approval", "client", "deferred"}:
+        if states & _WAITS:
             return "paused"
         last = exchange.steps[-1].calls if exchange.steps else []
         is_told_later = any(call.is_late for call in last)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
-from functools import cache
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
@@ -17,7 +17,7 @@ from starlette.responses import StreamingResponse
 
 from ..state.encoding import dumps
 from . import asks, problems
-from .asks import Ask, Id, Reason, Said, Shape, Verdict, few, shaped
+from .asks import Ask, Id, Reason, Said, Shape, Upload, Verdict, few, shaped
 from .chat import Chat
 from .deltas import CallNews, Delta, NewStep, Sent, Text
 from .exchanges import Call, Exchange, Prompt, name_in
@@ -60,6 +60,7 @@ class _Message(Shape):
     id: Id
     role: Literal["user", "assistant"]
     parts: list[dict[str, Any]] = Field(max_length=10_000)
+    metadata: Any = None
 
 
 class _Text(Shape):
@@ -94,40 +95,41 @@ def _parse(body: _Body) -> Ask:
         raise asks.invalid("The request has no message, or not the one that it names.")
     last = shaped(_Message, listed[-1], "message") if listed else None
     if last and last.role == "user":
-        said = Said(last.id, cache(lambda: _content(last)), "edit" if named else "send")
-        if not regenerates:
-            return Ask(chat_id, said)
-        if name_in(named or "") in (None, said.name):
-            return Ask(chat_id, Said(last.id, said.content, "regenerate"))
+        said = _said(last, "regenerate" if regenerates else "edit" if named else "send")
+        reply = name_in(named or "") if regenerates else None
+        if reply in (None, said.name):
+            return Ask(chat_id, replace(said, was_stored=said.was_stored or reply is not None))
     if regenerates or last is None:
         return Ask(chat_id, within=name_in(named or ""), regenerates=True)
     return _answers(chat_id, last)
 
 
-def _content(message: _Message) -> tuple[str, list[Any]]:
-    texts, attached = (
-        [p for p in message.parts if p.get("type") == kind] for kind in ("text", "file")
-    )
-    files = [shaped(_File, part, "file") for part in few(attached, asks.MOST_FILES, "files")]
-    return (
+def _said(message: _Message, action: Literal["send", "edit", "regenerate"]) -> Said:
+    texts, files = ([p for p in message.parts if p.get("type") == k] for k in ("text", "file"))
+    given = [shaped(_File, part, "file") for part in few(files, asks.MOST_FILES, "files")]
+    return Said(
+        message.id,
         "\n\n".join(shaped(_Text, part, "message").text for part in texts),
-        [asks.file_at(file.url, file.media_type, file.filename) for file in files],
+        [Upload(file.url, file.media_type, file.filename) for file in given],
+        action,
+        asks.was_stored(message.metadata),
     )
 
 
 def _answers(chat_id: str, message: _Message) -> Ask:
     """What we have sent of a call that has ended says ``providerExecuted``, and is no answer."""
     verdicts, results = [], []
-    for part in message.parts:
-        state = part.get("state")
-        if state == "approval-responded":
-            given = shaped(_Approval, part.get("approval"), "approval")
-            verdicts.append(Verdict(given.id, given.approved, given.reason))
-        elif state in ("output-available", "output-error") and not part.get("providerExecuted"):
-            call = shaped(_Output, part, "tool")
-            error = call.error_text if state == "output-error" else None
-            results.append(asks.result(call.tool_call_id, call.output, error))
-    few([*verdicts, *results], asks.MOST_ANSWERS, "answers")
+    ended = [p for p in message.parts if p.get("state") in ("output-available", "output-error")]
+    decided = [p for p in message.parts if p.get("state") == "approval-responded"]
+    for part in few(decided, asks.MOST_ANSWERS, "decisions"):
+        given = shaped(_Approval, part.get("approval"), "approval")
+        verdicts.append(Verdict(given.id, given.approved, given.reason))
+    for part in few(
+        [p for p in ended if not p.get("providerExecuted")], asks.MOST_ANSWERS, "results"
+    ):
+        call = shaped(_Output, part, "tool")
+        error = call.error_text if part["state"] == "output-error" else None
+        results.append(asks.result(call.tool_call_id, call.output, error))
     return Ask(chat_id, verdicts=verdicts, results=results, within=name_in(message.id))
 
 
@@ -156,7 +158,7 @@ def _prompt_parts(prompt: Prompt) -> Iterator[dict[str, Any]]:
         url = file.url or f"data:{kind};base64,{encoded(file)}"
         name = {"filename": file.name} if file.name else {}
         yield {"type": "file", "mediaType": kind, "url": url, **name}
-    if prompt.text:
+    if prompt.text or not prompt.files:
         yield {"type": "text", "text": prompt.text}
 
 
@@ -213,7 +215,7 @@ class _Stream:
         exchange: Exchange | None = None
         try:
             for each in wanted:
-                sent, told = Sent(each.known), None
+                sent, told = Sent(each.known, each.answered), None
                 async with aclosing(watch(chat, each)) as readings:
                     async for exchange in readings:
                         for chunk in self._news(exchange, sent, told):
@@ -252,7 +254,7 @@ class _Stream:
         elif isinstance(delta, CallNews):
             self._calls |= {delta.call.id} if delta.is_new else set()
             if delta.call.id in self._calls or exchange.reply_id == self._message:  # else another's
-                yield from _call_chunks(delta)
+                yield from _call_chunks(delta, is_ours=delta.call.id in self._calls)
         elif self._can_discard:
             yield _ResetStep()
         elif exchange.status not in ("stopped", "failed"):  # to go on would show both tries as one
@@ -281,10 +283,11 @@ class _Stream:
             yield chunks.FinishStepChunk()
 
 
-def _call_chunks(news: CallNews) -> Iterator[BaseChunk]:
+def _call_chunks(news: CallNews, *, is_ours: bool) -> Iterator[BaseChunk]:
     """``providerExecuted`` keeps ``onToolCall`` from running any call but one that waits for it."""
     call, id = news.call, news.call.id
-    if news.is_new or not call.has_ended:
+    # The client looks for an input only in its last step, and shows the call twice if it is not.
+    if news.is_new or call.state in ("client", "deferred") or (is_ours and call.approval):
         yield chunks.ToolInputAvailableChunk(
             tool_call_id=id,
             tool_name=call.name,

@@ -18,6 +18,8 @@ from .scene import Scene, merged
 
 #: The seconds between two wake-ups for work that is due.
 _WAKE_EVERY = 1.0
+#: The least seconds for which a stream waits for a worker, or for a try that gets on.
+LEAST_PATIENCE = 10.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Wanted:
     name: str
     #: The client has its steps up to this ``seq``.
     known: int = 0
+    #: The ids of the calls that it has just answered.
+    answered: frozenset[str] = frozenset()
     #: Of a regenerate() or an edit(): where its messages begin.
     replaced_from: int = 0
     #: False of the turn that a late outcome may get.
@@ -49,7 +53,9 @@ async def watch(chat: Chat, wanted: Wanted) -> AsyncGenerator[Exchange, None]:
     """The exchange each time it has changed, with its text in flight, until it is not live."""
     lease = chat.row.lease()
     config, replaced_from = lease.spec.config, wanted.replaced_from
-    lookout, idle_since, woken = Lookout(lease, config.wait), time.monotonic(), -_WAKE_EVERY
+    lookout, looked, woken = Lookout(lease, config.wait), time.monotonic(), -_WAKE_EVERY
+    # For how many seconds no turn has been running, since the exchange's last message.
+    idle, last = 0.0, 0
     seen: object = None
     exchange: Exchange | None = None
     given: Exchange | None = None
@@ -68,19 +74,18 @@ async def watch(chat: Chat, wanted: Wanted) -> AsyncGenerator[Exchange, None]:
                     409, problems.NOT_REPLACED if replaced_from else problems.MOVED_ON
                 )
             await chat.mark_permitted([exchange])
-            seen, idle_since, replaced_from = (
-                sign(status),
-                time.monotonic(),
-                staged or replaced_from,
-            )
+            seen, replaced_from = sign(status), staged or replaced_from
         assert exchange is not None
         if (latest := _with_text_in_flight(exchange, status)) != given:
             yield (given := latest)
         if not exchange.is_live:
             return
-        if status.is_running or status.retry_at:
-            idle_since = time.monotonic()
-        if lookout.is_over(status) or time.monotonic() - idle_since > max(config.wait, 10):
+        looked, since = time.monotonic(), looked
+        if _last(exchange) != last:
+            idle, last = 0, _last(exchange)
+        elif not status.is_running:
+            idle += looked - since
+        if idle > max(config.wait, LEAST_PATIENCE) or lookout.is_over(status):
             raise HTTPException(503, problems.DELAYED)
         if not status.is_running and time.monotonic() - woken > _WAKE_EVERY:
             woken = time.monotonic()

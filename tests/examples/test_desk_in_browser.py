@@ -49,13 +49,13 @@ def test_a_reply_streams_through_a_reload(page, model):
     page.goto("/tickets/1")
     model.gate.clear()
     send(page, "Please refund order 1001")
-    so_far = ["Please refund order 1001", "Called read_orders"]
+    so_far = ["Please refund order 1001", "Looked up your orders"]
     expect(lines(page)).to_have_text([*so_far, "I"])
     page.reload()
     expect(lines(page)).to_have_text([*so_far, "I"])
     model.gate.set()
     expect(lines(page)).to_have_text(
-        [*so_far, ASKING, "A refund of $24.00 is waiting for approval"]
+        [*so_far, ASKING, "Refund of $24.00 for order 1001 is waiting for approval"]
     )
 
 
@@ -80,7 +80,9 @@ def test_the_customers_open_tab_shows_the_decision(page, other):
     say(page, "Refund $5 of order 1001")
     other.goto("/inbox")
     button(other, "Approve").click()
-    expect(page.locator(".approved")).to_have_text(["Refund of $5.00 paid", "$5.00 refunded"])
+    expect(page.locator(".approved")).to_have_text(
+        ["Refund of $5.00 for order 1001 paid", "$5.00 refunded"]
+    )
     expect(last_reply(page)).to_have_text("Refunded $5.00 for order 1001.")
     expect(page.locator("main")).not_to_contain_text("waiting")
 
@@ -93,7 +95,9 @@ def test_with_the_model_down_an_approved_refund_shows_as_paid(page, moved_on):
     with use_model(Ticket, ScriptedModel(default=lambda _: rate_limited())):
         page.goto("/inbox")
         button(page, "Approve").click()
-        expect(page.locator(".approved")).to_have_text(["Refund of $5.00 paid", "$5.00 refunded"])
+        expect(page.locator(".approved")).to_have_text(
+            ["Refund of $5.00 for order 1001 paid", "$5.00 refunded"]
+        )
         expect(page.locator(".retrying")).to_contain_text("It will be asked again.")
     expect(last_reply(page)).to_have_text("Refunded $5.00 for order 1001.")
 
@@ -105,7 +109,9 @@ def test_a_refund_that_the_tool_refuses_is_not_shown_as_paid(page, server):
         database.execute("UPDATE orders SET paid_cents = 100 WHERE id = 1001")
     page.goto("/inbox")
     button(page, "Approve").click()
-    expect(page.locator(".denied")).to_have_text("Refund of $24.00 approved, but not paid")
+    expect(page.locator(".denied")).to_have_text(
+        "Refund of $24.00 for order 1001 approved, but not paid"
+    )
     expect(last_reply(page)).to_have_text("Order 1001 has $1.00 left to refund.")
     expect(page.locator(".approved")).to_have_count(0)
 
@@ -115,8 +121,8 @@ def test_asking_for_news_of_a_refund_files_no_second(page):
     page.goto("/tickets/2")
     say(page, "Refund $10 of order 1003")
     say(page, news)
-    expect(last_reply(page)).to_contain_text("So far nothing has been refunded.")
-    with use_model(Ticket, ScriptedModel(call("refund", order_id=1003, cents=1000, reason=news))):
+    expect(last_reply(page)).to_contain_text("A refund is waiting for approval.")
+    with use_model(Ticket, ScriptedModel(call("refund", order_id=1003, cents=3900, reason=news))):
         say(page, news)  # as a real model might take it
     page.goto("/inbox")
     expect(page.locator(".refund")).to_have_count(1)
@@ -124,7 +130,8 @@ def test_asking_for_news_of_a_refund_files_no_second(page):
     expect(last_reply(page)).to_have_text("Refunded $10.00 for order 1003.")
     say(page, news)
     expect(last_reply(page)).to_contain_text("So far $10.00 has been refunded.")
-    expect(page.locator("#orders .approved")).to_have_text("$10.00 refunded")
+    paid = ["Refund of $10.00 for order 1003 paid", "$10.00 refunded"]
+    expect(page.locator(".approved")).to_have_text(paid)
     expect(page.locator(".waiting")).to_have_count(0)
 
 
@@ -134,7 +141,7 @@ def test_a_hung_model_is_stopped_from_the_page_and_asked_again(page, model):
     send(page, "Hello")
     expect(page.locator(".writing")).to_have_text("You")
     button(page, "Stop").click()
-    expect(lines(page)).to_have_text(["Hello", "You", "Stopped"])
+    expect(lines(page)).to_have_text(["Hello", "You", "This reply was not finished."])
     expect(page.get_by_label("Message")).to_be_focused()
     model.gate.set()
     button(page, "Regenerate").click()
@@ -173,7 +180,7 @@ def test_a_message_that_did_not_arrive_is_given_back_and_one_that_did_is_not(pag
     page.goto("/tickets/1")
     page.route("**/chat/", lambda route: route.abort(), times=1)
     send(page, "Hello")
-    expect(page.get_by_role("alert")).to_have_text("The desk cannot be reached.")
+    expect(page.get_by_role("alert")).to_have_text("That did not arrive. Send it again.")
     expect(page.get_by_label("Message")).to_have_value("Hello")
     expect(lines(page)).to_have_count(0)
 
@@ -228,14 +235,15 @@ def test_a_phone_has_everything_on_its_screen(page, request):
 
 def test_the_stand_in_takes_an_order_for_an_answer(page):
     page.goto("/tickets/3")
+    say(page, "I don't want a refund for order 1006")
     say(page, "I want a refund of 5 dollars")
     expect(last_reply(page)).to_contain_text("Which order should I refund?")
     say(page, "1006")
-    expect(lines(page).last).to_have_text("A refund of $5.00 is waiting for approval")
+    expect(lines(page).last).to_have_text("Refund of $5.00 for order 1006 is waiting for approval")
     say(page, "Refund $1,000 of order 1005")
-    expect(lines(page).nth(-2)).to_have_text("Refund of $1,000.00 not paid")
+    expect(lines(page).nth(-2)).to_have_text("Refund of $1,000.00 for order 1005 not paid")
     say(page, "Refund $5.5 of order 1005")
-    expect(lines(page).last).to_have_text("A refund of $5.50 is waiting for approval")
+    expect(lines(page).last).to_have_text("Refund of $5.50 for order 1005 is waiting for approval")
 
 
 def test_html_stays_text_everywhere(page, model):
@@ -274,7 +282,9 @@ def test_a_refund_waits_in_the_inbox_and_a_double_click_pays_once(page):
     expect(page.locator(".changes li")).to_have_text(["orders 1001: refunded_cents 0 → 500"])
     button(page, "Approve").dblclick()
     expect(last_reply(page)).to_contain_text("Refunded $5.00 for order 1001.")
-    expect(page.locator(".approved")).to_have_text(["Refund of $5.00 paid", "$5.00 refunded"])
+    expect(page.locator(".approved")).to_have_text(
+        ["Refund of $5.00 for order 1001 paid", "$5.00 refunded"]
+    )
     page.goto("/inbox")
     expect(page.locator("main")).to_contain_text("Nothing is waiting.")
 
@@ -288,7 +298,7 @@ def test_a_denied_refund_pays_nothing_and_the_customer_hears_why(page):
     page.get_by_label("Reason").fill("It was eaten")
     button(page, "Deny").click()
     expect(last_reply(page)).to_contain_text("It was eaten")
-    expect(page.locator(".denied")).to_have_text("Refund of $24.00 denied")
+    expect(page.locator(".denied")).to_have_text("Refund of $24.00 for order 1001 denied")
     expect(page.locator("#orders")).not_to_contain_text("refunded")
 
 

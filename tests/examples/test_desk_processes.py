@@ -90,7 +90,9 @@ def test_a_crash_just_after_approve_still_pays_the_refund_once(page, desk):
     with closing(sqlite3.connect(desk.path)) as database:  # with nobody looking
         until(lambda: database.execute("SELECT 1 FROM orders WHERE refunded_cents").fetchall())
     page.goto("/tickets/1")
-    expect(page.locator(".approved")).to_have_text(["Refund of $5.00 paid", "$5.00 refunded"])
+    expect(page.locator(".approved")).to_have_text(
+        ["Refund of $5.00 for order 1001 paid", "$5.00 refunded"]
+    )
     expect(last_reply(page)).to_have_text("Refunded $5.00 for order 1001.")
 
 

@@ -30,6 +30,7 @@ ORDERS = [
         ("Refund five dollars | 1006 | all", 4500),
         ("Refund $5", "Which"),
         ("Refund order 1003", "Which"),
+        ("Refund orders 1005 and 1006", "Which"),
         ("Refund five dollars of order 1006", "How much"),
         ("Refund 5 of order 1006", "How much"),
         ("Refund $5,50 of order 1006", "How much"),

@@ -78,7 +78,7 @@ def test_react(one_app):
     with serving(names["api"]) as address, chromium() as browser:
         page, errors = browser.new_page(timezone_id="Europe/Lisbon"), []
         page.on("pageerror", errors.append)
-        lines = page.locator("form div p")
+        lines = page.locator("article p")
 
         def send(text):
             page.get_by_label("Message").fill(text)
@@ -97,7 +97,7 @@ def test_react(one_app):
             send("On")
             expect(lines.last).to_have_text("Three")
             button(page, "Stop").click()
-            until(lambda: app.texts()[-1] == "Three")
+            expect(page.locator("small").last).to_have_text("stopped")
 
         app.script(call("refund", cents=5), "Refunded", "It is refunded")
         send("Refund me")

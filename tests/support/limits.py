@@ -23,6 +23,7 @@ _WHERE = {
     "text_in_flight": ["queue.attendant.MOST_SHARED"],
     "sweep_interval": ["web.answering.SWEEP_EVERY"],
     "send_patience": ["web.app.SEND_PATIENCE"],
+    "stream_patience": ["web.watching.LEAST_PATIENCE"],
     "grace": ["web.answering.GRACE"],
     "messages_on_a_page": ["web.scene.PAGE"],
     "bytes_on_a_page": ["web.scene.PAGE_BYTES"],

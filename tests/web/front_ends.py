@@ -80,7 +80,7 @@ class FrontEnd:
 
     @property
     def ids(self):
-        return [message["id"] for message in self.messages]
+        return [message["id"] for message in self.messages if message.get("content") != ""]
 
     @property
     def shown(self):

@@ -190,7 +190,7 @@ def test_text_of_a_try_that_failed_is_taken_back(app, kind, serve):
     tab = site.tab().start("send", "Hi").sees("Wrong")
     broken.set()
     if kind == "ai6":  # which has no way to take text back
-        assert "being written again" in tab.settle().error
+        assert "was written again" in tab.settle().error
         tab.start("rejoin")
     tab.sees("Right")
     gate.set()

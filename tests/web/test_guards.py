@@ -252,6 +252,7 @@ def test_a_body_that_is_malformed_or_too_large_stores_nothing(one_app, kind, ser
         (b"", 400),
         (b"\xff{", 400),
         (b"[" * 100_000, 400),
+        (b"[" + b"[]," * 600_000 + b"0]", 413),
         (str(deep).replace("'b'", "[" * 200 + "]" * 200).replace("'", '"').encode(), 422),
         (prompt(kind, " \n"), 422),
         (prompt(kind, 7), 422),
@@ -264,7 +265,8 @@ def test_a_body_that_is_malformed_or_too_large_stores_nothing(one_app, kind, ser
             site.http.post("/", json=prompt(kind), headers={"Content-Type": type}).status_code
             == 415
         )
-    assert site.http.post("/1/stop", headers={"Origin": "http://other.test"}).status_code == 415
+    for origin in ("http://other.test", "http://[", "null"):
+        assert site.http.post("/1/stop", headers={"Origin": origin}).status_code == 415
     chunks, headers = (b" " * 1_000_001 for _ in range(5)), {"Content-Type": "application/json"}
     assert site.http.post("/", content=chunks, headers=headers).status_code == 413
     with socket.create_connection(("127.0.0.1", urlsplit(site.api).port)) as connection:

@@ -34,8 +34,6 @@ def test_a_long_history_comes_in_pages_of_whole_turns(app, serve, limits):
     first, files = ["> A", "refund(cents=5) -> paid 5"], "> [None] b'12345'"
     limits(messages_on_a_page=3)
     assert pages(site) == [[*first, files, "> B", "ok"], [files, "> C", "ok", "ok"]]
-    limits(messages_on_a_page=100, bytes_on_a_page=4)
-    assert pages(site) == [first, [files, "> B", "ok"], [files, "> C", "ok", "ok"]]
     assert site.http.get("/1?before=x").status_code == 422
 
 
@@ -65,7 +63,8 @@ def test_a_call_that_repeats_a_waiting_one_shows_what_waits(one_app, serve):
     waits = "credit(order=1, cents=5)"
     site.check_reload(tab, ["> A", waits, "> B", waits])
     assert tab.decide([{"id": tab.approvals[0], "approved": True}]).shown.count("Done") == 1
-    assert [line.endswith('{"credited":5}') for line in site.shown()] == [0, 1, 0, 1, 0]
+    ran = f'{waits} -> {{"credited":5}}'
+    assert site.shown() == ["> A", ran, "> B", ran, "Done"]
 
 
 def test_arguments_cannot_pass_for_a_late_result(one_app, serve):

@@ -82,6 +82,7 @@ def test_a_decision_that_comes_second_or_too_late_changes_nothing(one_app, kind,
     days_pass(1)
     assert "no longer waiting" in tab.approve().error
     assert (site.shown()[-1], app.paid()) == ("slow() -> The request for approval expired.", [])
+    assert site.statuses() == ["done", "stopped"]
 
 
 def test_an_approval_whose_preview_no_longer_holds_is_asked_again(app, kind, serve):

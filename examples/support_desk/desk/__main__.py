@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import os
 import re
 import socket
@@ -28,6 +29,12 @@ def or_exit(problem: str) -> Iterator[None]:
         sys.exit(f"{problem}: {first_sentence}")
 
 
+def is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Cutting a stream at shutdown is no error."""
+    is_cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (is_cut or "graceful shutdown" in record.getMessage())
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="support_desk.py", description=__doc__)
     parser.add_argument("--url", default=DEFAULT_URL, help="the database (default: a SQLite file)")
@@ -52,6 +59,7 @@ def main(argv: list[str] | None = None) -> None:
         with suppress(KeyboardInterrupt):
             # Without the timeout, Ctrl-C would wait for every stream, however hung its model.
             config = uvicorn.Config(create_app(url), log_config=None, timeout_graceful_shutdown=1)
+            logging.getLogger("uvicorn.error").addFilter(is_no_cancellation)
             uvicorn.Server(config).run([listener])
 
 

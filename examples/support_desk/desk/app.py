@@ -68,7 +68,7 @@ async def error_page(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             status, problem = 422, "That address or form is not valid."
         case Busy():
-            status, problem = 409, "A reply is being written in that ticket. Try again after it."
+            status, problem = 409, "That ticket is being answered. Wait, or press its Stop button."
         case InputError():
             status, problem = 409, "That has changed since the page was loaded. Look again."
         case OperationalError():

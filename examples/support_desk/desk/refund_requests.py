@@ -32,15 +32,16 @@ def read(prompts: list[str], orders: list[dict[str, Any]]) -> RefundRequest:
         ]
         rest = _AMOUNT.sub(" ", prompt)
         named = [order["id"] for order in orders if order["item"].lower() in rest.lower()]
-        request.order_id = named[0] if named else request.order_id
         for label, number in re.findall(rf"(order\W*|#)?({_NUMBER})", rest, re.I):
             is_whole = number.isdecimal() and len(number) < 10
             if is_whole and (label or int(number) in ids):
-                request.order_id = int(number)
+                named.append(int(number))
             elif request.is_unclear and len(prompts) > 1:  # the answer to "How much?"
                 amounts.append(_cents(number, "", is_negative="-" in rest))
             elif not amounts and len(prompts) == 1:  # "refund 5", or "it came 3 days late"?
                 amounts.append(None)
+        if named:
+            request.order_id = named[0] if len(set(named)) == 1 else None
         if amounts or _VAGUE.search(rest):
             request.cents = amounts[0] if len(amounts) == 1 else None
             request.is_unclear = request.cents is None

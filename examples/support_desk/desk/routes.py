@@ -123,7 +123,7 @@ async def decide(
         return show(ticket)
     # It would have written something other than the inbox showed, so it waits again.
     newest = max(await agent.pending(), key=lambda each: each.requested_at, default=None)
-    return RedirectResponse(f"/inbox?changed={newest.id if newest else ''}", 303)
+    return RedirectResponse(f"/inbox?changed={newest.id if newest else ''}#changed", 303)
 
 
 @router.get("/costs")

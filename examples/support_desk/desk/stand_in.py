@@ -51,13 +51,15 @@ def answer(request: Request) -> tuple[str, ToolCallPart | None]:
     prompts = about_a_refund(request)
     match [] if is_new else request.results:
         case [{"rows": orders}] if ASKS_FOR_NEWS.search(prompt) and not asks_outright(prompt):
-            return give_news(orders), None
+            return give_news(orders, request.texts), None
         case [{"rows": orders}]:
             return ask_for_refund(prompts, orders)
         case ["Remembered."]:
             return "Thank you. I will know that in your other tickets too.", None
         case [outcome]:
             return in_plain_words(str(outcome)), None
+    if re.search(r"\b(don\W?t|do not|no longer|no)\b( \w+){0,3} refund", prompt, re.IGNORECASE):
+        return "Very well, I will not ask for a refund.", None
     if "about me" in prompt.lower():
         return recite_facts(request.instructions or ""), None
     fact = re.search(r"\bmy ([\w ]{1,40}?) is (.+?)\.?$", prompt, re.IGNORECASE)
@@ -102,10 +104,12 @@ def ask_for_refund(
     )
 
 
-def give_news(orders: list[dict[str, Any]]) -> str:
+def give_news(orders: list[dict[str, Any]], texts: list[str]) -> str:
+    asked, decided = (sum(t.startswith(head) for t in texts) for head in ("Not run yet", "[Notice"))
     cents = sum(order["paid_cents"] - order["refundable_cents"] for order in orders)
     paid = f"${cents / 100:,.2f}" if cents else "nothing"
-    return f"So far {paid} has been refunded. I will tell you here of each decision."
+    waits = "A refund is waiting for approval. " if asked > decided else ""
+    return f"{waits}So far {paid} has been refunded."
 
 
 def in_plain_words(outcome: str) -> str:

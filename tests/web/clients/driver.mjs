@@ -133,8 +133,9 @@ class AgUi {
   }
 
   regenerate() {
-    const { id, content } = this.agent.messages.findLast((message) => message.role === "user");
-    return this.edit(id, content);
+    const { messages } = this.agent;
+    this.agent.setMessages(messages.slice(0, messages.findLastIndex(({ role }) => role === "user") + 1));
+    return this.run();
   }
 
   decide(decisions) {

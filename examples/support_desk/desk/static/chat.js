@@ -6,7 +6,7 @@ export const isLive = (message) =>
 
 export async function request(url, options) {
   const response = await fetch(url, options).catch(() => {
-    throw new Error("The desk cannot be reached.");
+    throw new TypeError("The desk cannot be reached.");
   });
   if (response.ok) return response;
   const text = await response.text();
@@ -66,8 +66,8 @@ export class Chat {
     if (error?.includes("as it was")) throw new Error("No new reply came, so the old one stays.");
   }
 
-  stop() {
-    return request(`${this.url}/stop`, { method: "POST" });
+  stop(reply) {
+    return request(`${this.url}/stop?reply=${reply.id}`, { method: "POST" });
   }
 
   #post(body, options = {}) {

@@ -5,30 +5,40 @@ import { isLive } from "./chat.js";
 const STATUS = {
   waiting: "Waiting for its turn",
   retrying: "The assistant is not answering. It will be asked again.",
-  stopped: "Stopped",
+  stopped: "This reply was not finished.",
   failed: "The assistant could not answer this.",
 };
 const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
+const TOOLS = {
+  read_orders: "Looked up your orders",
+  remember: "Made a note",
+  forget: "Removed a note",
+};
 
-function refund({ state, input, approval }) {
-  const amount = dollars.format(input.cents / 100);
+// `asked` has the approvals of the refunds above this one.
+function refund({ state, input, approval }, asked) {
+  if (approval && asked.has(approval.id)) {
+    return { className: "step", text: "That order had a refund waiting, so no second was filed" };
+  }
+  asked.add(approval?.id);
+  const what = `Refund of ${dollars.format(input.cents / 100)} for order ${input.order_id}`;
   const lines = {
-    "approval-requested": ["waiting", `A refund of ${amount} is `, "waiting for approval"],
-    "output-available": ["approved", `Refund of ${amount} paid`],
-    "output-denied": ["denied", `Refund of ${amount} denied`],
-    "output-error": ["denied", `Refund of ${amount} ${approval ? "approved, but " : ""}not paid`],
+    "approval-requested": ["waiting", `${what} is `, "waiting for approval"],
+    "output-available": ["approved", `${what} paid`],
+    "output-denied": ["denied", `${what} denied`],
+    "output-error": ["denied", `${what} ${approval ? "approved, but " : ""}not paid`],
   };
-  const [kind, text, link] = lines[state] ?? ["", `Refund of ${amount} under way`];
+  const [kind, text, link] = lines[state] ?? ["", `${what} under way`];
   return { className: `step ${kind}`, text, link };
 }
 
-function linesOf(message, streamed, isLast) {
+function linesOf(message, streamed, isLast, asked) {
   const { role, parts, metadata } = message;
   const lines = parts.flatMap((part) => {
     if (part.type === "text") return { className: role, text: part.text };
-    if (part.type === "tool-refund") return refund(part);
-    const name = part.type.match(/^tool-(.*)/)?.[1];
-    return name ? { className: "step", text: `Called ${name}` } : [];
+    if (part.type === "tool-refund") return refund(part, asked);
+    const text = part.state === "output-available" && TOOLS[part.type.slice("tool-".length)];
+    return text ? { className: "step", text } : [];
   });
   if (role === "user") return lines;
   if (metadata.status === "running") {
@@ -90,13 +100,12 @@ function createItem({ className, id }) {
 }
 
 export function showThread(list, messages, streamed) {
-  const lines = messages.flatMap((message) =>
-    linesOf(message, streamed.get(message.id), message === messages.at(-1)).map((line, at) => ({
-      ...line,
-      id: message.id,
-      key: `${message.id} ${at} ${line.className}`,
-    })),
-  );
+  const asked = new Set();
+  const lines = messages.flatMap((message) => {
+    const { id } = message;
+    const own = linesOf(message, streamed.get(id), message === messages.at(-1), asked);
+    return own.map((line, at) => ({ ...line, id, key: `${id} ${at} ${line.className}` }));
+  });
   update(list, lines, createItem, fillItem);
   list.ariaBusy = null;
 }

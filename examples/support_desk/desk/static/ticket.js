@@ -87,7 +87,7 @@ form.addEventListener("submit", (submit) => {
       [unsent, sending] = [message, sending.filter((each) => each !== message)];
       text.value = [typed, text.value].filter(Boolean).join("\n");
       show();
-      throw error;
+      throw error instanceof TypeError ? new Error("That did not arrive. Send it again.") : error;
     }),
   );
 });
@@ -98,7 +98,9 @@ text.addEventListener("keydown", (key) => {
   form.requestSubmit();
 });
 
-stop.addEventListener("click", () => act(() => chat.stop()));
+stop.addEventListener("click", (click) => {
+  if (click.detail < 2) act(() => chat.stop(chat.messages.find(isLive))); // once for a double click
+});
 
 thread.addEventListener("click", ({ target: button }) => {
   if (!button.matches("button")) return;
