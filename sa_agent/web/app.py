@@ -53,7 +53,7 @@ def chat_app(
     show_metadata: Collection[str] = (),
     sdk_version: Literal[6, 7] = 6,
     work: bool | None = None,
-    concurrency: int = 8,
+    concurrency: int = 50,
     max_body: int = 20_000_000,
 ) -> ChatApp:
     """An ASGI app in which each row of ``model``, which has ``queue=True``, is a chat.

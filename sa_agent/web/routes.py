@@ -87,10 +87,8 @@ class Routes:
         return Response(status_code=204)
 
     async def file(self, request: Request, stack: AsyncExitStack) -> Response:
-        chat, named = (
-            await self._open(request, request.path_params["id"], stack),
-            request.path_params,
-        )
+        named = request.path_params
+        chat = await self._open(request, named["id"], stack)
         name = name_in(PREFIX + named["name"])
 
         def read(scene: Scene) -> list[Attachment]:
@@ -111,20 +109,14 @@ class Routes:
         key = self.rows.key(id)
         row = await stack.enter_async_context(self.rows.open(key))
         actor = await row.consult(self.authorize, request, row.row)
+        if actor is False:  # nobody means that as an actor
+            raise HTTPException(403, "You may not use this chat.")
         actor = checked_actor(str(actor) if isinstance(actor, UUID) else actor)
         path = f"{quote(request.scope.get('root_path', ''))}/{quote(str(key), safe='')}"
         may_approve = self.may_approve and partial(self.may_approve, request, row.row)
         wake = partial(self.answering.wake, row.place)
-        return Chat(
-            id,
-            path,
-            f"{self.rows.model.__name__} {key}",
-            row,
-            actor,
-            self.options,
-            may_approve,
-            wake,
-        )
+        label = f"{self.rows.model.__name__} {key}"
+        return Chat(id, path, label, row, actor, self.options, may_approve, wake)
 
 
 def _with_body(request: Request, body: bytearray) -> Request:

@@ -97,9 +97,8 @@ def _is_of_the_value(error: Exception) -> bool:
     """Such as a number too large for the key's column."""
     if not isinstance(error, exc.DBAPIError):
         return True
-    return isinstance(error, exc.DataError) or str(getattr(error.orig, "sqlstate", "")).startswith(
-        "22"
-    )
+    code = str(getattr(error.orig, "sqlstate", ""))  # asyncpg's errors have no class of their own
+    return isinstance(error, exc.DataError) or code.startswith("22")
 
 
 class OpenSession:

@@ -78,7 +78,7 @@ class Scene:
         if name != key:
             return self._of_turn(int(name))
         item = self._queue.get(name)
-        return self._queued(item) if item and item.entry else None
+        return self._queued(item) if item and self._is_due(item) else None
 
     def around(self, seq: int) -> Exchange | None:
         """The one with this message."""
@@ -165,9 +165,12 @@ class Scene:
 
     @cached_property
     def _due(self) -> list[Item]:
-        """Those that are not in the history yet. A timer is the app's own until its time."""
         items = [*self._queue.items("failed"), *self._queue.items("waiting")]
-        return [item for item in items if item.entry and item.due_at <= self.status.now]
+        return [*filter(self._is_due, items)]
+
+    def _is_due(self, item: Item) -> bool:
+        """And not in the history yet. A timer is the app's own until its time."""
+        return item.entry is not None and item.due_at <= self.status.now
 
     @cached_property
     def _unanswered(self) -> dict[str, Item]:

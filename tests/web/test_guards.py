@@ -100,6 +100,14 @@ def test_a_key_of_text_or_of_several_columns_names_its_row(app, serve):
     assert site.http.get("/a,b").status_code == 404
 
 
+def test_false_refuses_and_a_uuid_is_an_actor(one_app, serve):
+    one_app.ticket(queue=True)
+    actors = {"ann": uuid.UUID(int=7), "bob": False}
+    site = serve(one_app, "ai7", authorize=lambda request, row: actors[request.headers["user"]])
+    assert [post(site, prompt("ai7"), user).status_code for user in actors] == [200, 403]
+    assert one_app.load().agent.messages()[0].actor == str(actors["ann"])
+
+
 def test_nobody_approves_by_default(one_app, kind, serve):
     [approval] = one_app.ticket(call("refund", cents=5), queue=True).talk("Refund").pending
     site = serve(one_app, kind, may_approve=None)
@@ -197,12 +205,13 @@ def test_what_is_the_apps_own_is_not_shown(one_app, kind, serve):
     ticket.ask("secret", metadata={"hidden": True})
     ticket.agent.add([{"role": "system", "text": "secret"}, {"role": "tool", "text": "secret"}])
     ticket.agent.add([{"role": "assistant", "text": "A person here", "name": "Ana"}])
-    ticket.agent.later("secret", after="2d")
+    timer = ticket.agent.later("secret", after="2d", attachments=[b"secret"])
     site = serve(one_app, kind, show_metadata=["channel"])
     failed = "broken() -> The tool call failed."
     assert site.shown() == ["> Hi", failed, "ok", "ok", "A person here"]
     history = site.http.get("/1")
     assert ("secret" in history.text, history.json()[0]["metadata"]["channel"]) == (False, "mail")
+    assert site.http.get(f"/1/files/{timer.id}/0").status_code == 404
     assert history.headers["Cache-Control"] == "no-store"
 
 
