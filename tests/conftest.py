@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import inspect
+import itertools
 import os
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
 # At Python's default, collecting takes a third of the time that importing the SDKs does.
 gc.set_threshold(100_000)
+
+_tests_begun = itertools.count(1)
 
 pytest_plugins = [
     f"tests.support.{name}"
@@ -24,6 +27,8 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_runtest_logstart():
     """Keep each collection to one test's objects. Over the whole heap it takes seconds."""
+    if next(_tests_begun) % 250 == 0:  # or gigabytes of garbage would slow every fork
+        gc.unfreeze()
     gc.collect()
     gc.freeze()
 

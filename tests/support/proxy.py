@@ -100,8 +100,6 @@ def proxy(proxies, server_app):
     @event.listens_for(server_app.engine, "do_connect")
     def reroute(dialect, record, arguments, parameters):
         parameters["port"] = proxy.port
-        if dialect.driver == "pymysql":  # it prefers TLS, which would hide each COMMIT
-            parameters["ssl_disabled"] = True
 
     yield proxy
     proxy.loses = lambda data, target: False

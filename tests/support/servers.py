@@ -15,9 +15,12 @@ from scripts.programs import LLAMA, MARIADB, MYSQL, POSTGRES, REDIS
 
 @event.listens_for(Engine, "do_connect")
 def _without_tls(dialect, record, arguments, options):
-    """PyMySQL would read all the machine's certificates for each connection."""
+    """These two would read all the machine's certificates for each connection, and TLS would
+    hide each COMMIT from the proxy."""
     if dialect.driver == "pymysql":
         options["ssl_disabled"] = True
+    elif dialect.driver == "pg8000":
+        options["ssl_context"] = False
 
 
 def _with_driver(url: str, driver: str) -> str:
