@@ -138,8 +138,7 @@ def only_core(arguments: list[str]) -> list[str]:
 
 
 def pytest(arguments: list[str], variables: dict[str, str]) -> int:
-    workers = min((os.cpu_count() or 1) + 1, 8)  # one more, since each often waits for a server
-    options = ["--quiet", f"--numprocesses={workers}", "--dist=worksteal"]
+    options = ["--quiet", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
     command = [str(VENV.python), "-m", "pytest", *options, *arguments]
     return subprocess.run(command, cwd=ROOT, env=variables).returncode
 

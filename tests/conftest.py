@@ -18,6 +18,15 @@ pytest_plugins = [
 ]
 
 
+def pytest_configure():
+    """Keep a worker's threads on one core, where they wake each other sooner. Its forks get all."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER", None)) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) == int(os.environ["PYTEST_XDIST_WORKER_COUNT"]):
+            os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+            os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, cores))
+
+
 def pytest_ignore_collect(collection_path, config):
     """Spare a run of the core tests the imports of all the others."""
     if config.getoption("markexpr") == "core" and collection_path.match("test_*.py"):

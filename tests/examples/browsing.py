@@ -48,7 +48,7 @@ def tab_of(browser, address):
     # The desk's page looks for news once a second, which a test need not wait out.
     context.add_init_script("""
         const later = setTimeout;
-        window.setTimeout = (work, ms) => later(work, ms === 1000 ? 100 : ms);
+        window.setTimeout = (work, ms) => later(work, ms === 1000 ? 200 : ms);
     """)
     yield context.new_page(), surprises
     context.close()
