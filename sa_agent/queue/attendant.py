@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 from collections.abc import Callable
 from datetime import timedelta
-from operator import itemgetter
 from typing import TypeVar
 
 from ..core.bridge import Work, stop
@@ -17,6 +15,7 @@ from ..state.turn_state import TurnState
 from ..turn.attendant import Attendant
 from . import retries
 from .protocols import InFlight, Piece, Queue
+from .replay import merged
 
 T = TypeVar("T")
 
@@ -72,10 +71,7 @@ class QueueAttendant(Attendant):
             self._has_news.clear()
             if lease.state.document.seq >= self._seq:  # it has ended, and the next save has it
                 continue
-            self._pieces = [
-                (kind, "".join(text for _, text in run))
-                for kind, run in itertools.groupby(self._pieces, itemgetter(0))
-            ]
+            self._pieces = merged(self._pieces)
             in_flight = InFlight(self._seq, list(self._pieces))
             if not await lease.bridge.call(lambda: self._queue.share(in_flight)):  # noqa: B023
                 self._has_news.set()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ..events import Event, ReasoningEvent, ResetEvent, TextEvent
@@ -156,6 +158,12 @@ def rest_of(
             rest.append((kind, new))
         skip[kind] = max(skip[kind] - len(text), 0)
     return rest
+
+
+def merged(pieces: Sequence[Piece]) -> list[Piece]:
+    """With each run of one kind as one piece, and none that is empty."""
+    runs = itertools.groupby(filter(itemgetter(1), pieces), itemgetter(0))
+    return [(kind, "".join(text for _, text in run)) for kind, run in runs]
 
 
 def pieces_of(response: Entry) -> list[Piece]:

@@ -74,7 +74,8 @@ def _to_follow(answers: list[_Answer]) -> dict[str, Wanted]:
 
 def _find(scene: Scene, ask: Ask) -> list[_Answer]:
     not_waiting = HTTPException(409, problems.NOT_WAITING)
-    if (within := scene.named(ask.within) if ask.within else None) is None and ask.within:
+    within = scene.named(ask.within) if ask.within else None
+    if ask.within and within is None:
         raise not_waiting
     found = []
     for verdict in ask.verdicts:

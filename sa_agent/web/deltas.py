@@ -12,7 +12,7 @@ from .exchanges import Call, Exchange, Step
 
 @dataclass(frozen=True)
 class NewStep:
-    seq: int
+    """Another response begins."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Sent:
         if rest is None:
             yield from self._discard()
         if not self._begun:
-            yield NewStep(step.seq)
+            yield NewStep()
         self._begun = step.seq
         for kind, text in step.pieces if rest is None else rest:
             self._given[kind] = self._given.get(kind, "") + text

@@ -27,13 +27,17 @@ async def store(chat: Chat, said: Said, *, is_alone: bool) -> list[Wanted]:
     """Gives the exchange that the response is to follow. It ``is_alone`` if no answers came too."""
 
     def read(scene: Scene) -> tuple[Exchange | None, list[Attachment], bool]:
-        old = scene.named(said.name) if said.action != "send" else None
+        old = scene.named(said.name)
         return old, scene.files_of(old) if old else [], old is not None and scene.is_last(old)
 
     moved_on = HTTPException(409, problems.MOVED_ON)
+    if said.action == "send":  # `later()` itself knows a repeat, so nothing need be read
+        if said.id.startswith(PREFIX):
+            raise moved_on
+        return await _send(chat, said)
     old, files, is_last = await chat.read(read)
-    if old is None:  # a send, perhaps after one that never arrived
-        if said.id.startswith(PREFIX) or (said.was_stored and said.action != "send"):
+    if old is None:  # it is new, or its first try never arrived
+        if said.id.startswith(PREFIX) or said.was_stored:
             raise moved_on
         return await _send(chat, said)
     if (prompt := old.prompt) is None or prompt.id != said.id:

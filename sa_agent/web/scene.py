@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from ..core.lease import Lease
 from ..queue.follow import first_unsure
-from ..queue.protocols import Item, Piece, required_queue
-from ..queue.replay import is_answer, may_change, pieces_of
+from ..queue.protocols import Item, required_queue
+from ..queue.replay import is_answer, may_change, merged, pieces_of
 from ..state.document import reading
 from ..state.encoding import dumps, now, unpack
 from ..state.entry import Entry
@@ -82,12 +82,10 @@ class Scene:
 
     def around(self, seq: int) -> Exchange | None:
         """The one with this message."""
-        found = self._select(Query(after=seq - 1, before=seq + 1))
-        return self._of_turn(found[0].turn) if found else None
+        return self._of_turn(entry.turn) if (entry := self._entry_at(seq)) else None
 
     def actor_at(self, seq: int) -> Any:
-        found = self._select(Query(after=seq - 1, before=seq + 1))
-        return found[0].actor if found else None
+        return entry.actor if (entry := self._entry_at(seq)) else None
 
     def with_approval(self, id: str) -> Exchange | None:
         """The one that last asked for it, or that has its outcome."""
@@ -145,6 +143,9 @@ class Scene:
         found = [self._repository.select(document, each) for each in (query, staged)]
         return replacing.of_new_turn([*itertools.chain(*found)])
 
+    def _entry_at(self, seq: int) -> Entry | None:
+        return next(iter(self._select(Query(after=seq - 1, before=seq + 1))), None)
+
     def _entries_of(self, turn: int) -> list[Entry]:
         return self._select(Query(turn=turn, after=turn - 1))
 
@@ -164,8 +165,12 @@ class Scene:
         return turn is not None and may_change(result, turn.seq, self._unsure)
 
     @cached_property
+    def _failed(self) -> list[Item]:
+        return self._queue.items("failed")
+
+    @cached_property
     def _due(self) -> list[Item]:
-        items = [*self._queue.items("failed"), *self._queue.items("waiting")]
+        items = [*self._failed, *self._queue.items("waiting")]
         return [*filter(self._is_due, items)]
 
     def _is_due(self, item: Item) -> bool:
@@ -174,7 +179,7 @@ class Scene:
 
     @cached_property
     def _unanswered(self) -> dict[str, Item]:
-        items = [*self._queue.items("failed"), *self._queue.items("started")]
+        items = [*self._failed, *self._queue.items("started")]
         return {item.id: item for item in items}
 
     def _queued(self, item: Item) -> Exchange:
@@ -254,8 +259,3 @@ class Scene:
 
 def _is_shown(entry: Entry) -> bool:
     return entry.metadata.get("hidden") is not True
-
-
-def merged(pieces: list[Piece]) -> list[Piece]:
-    runs = itertools.groupby(filter(itemgetter(1), pieces), itemgetter(0))
-    return [(kind, "".join(text for _, text in run)) for kind, run in runs]

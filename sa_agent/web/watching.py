@@ -11,10 +11,11 @@ from starlette.exceptions import HTTPException
 
 from ..queue.follow import Lookout, first_unsure
 from ..queue.protocols import Status
+from ..queue.replay import merged
 from . import problems
 from .chat import Chat
 from .exchanges import Exchange, Step
-from .scene import Scene, merged
+from .scene import Scene
 
 #: The seconds between two wake-ups for work that is due.
 _WAKE_EVERY = 1.0
