@@ -224,9 +224,9 @@ class Scene:
             response, *results = entries[start:end]
             calls = self._calls.of(response, results, is_open=is_open and end == len(entries))
             step = Step(response.seq, merged(pieces_of(response)), [*calls])
-            output = next((e.marks["output"] for e in entries[start:end] if "output" in e.marks), 0)
-            if response.tool_calls != response.function_calls and output != 0:
-                text = value if isinstance(value := unpack(output), str) else dumps(value)
+            outputs = [e.marks["output"] for e in entries[start:end] if "output" in e.marks]
+            if outputs and response.tool_calls != response.function_calls:
+                text = value if isinstance(value := unpack(outputs[0]), str) else dumps(value)
                 step.pieces = merged([*step.pieces, ("text", text)])
             if (step.pieces or step.calls) and _is_shown(response):
                 yield step

@@ -99,3 +99,9 @@ def test_a_result_that_a_guard_rewrites_is_never_sent(one_app, serve):
     one_app.ticket(call("pay", cents=1), queue=True, capabilities=[Guard()])
     said = post(serve(one_app, "ai7"), prompt("ai7")).text
     assert ("paid 1" in said, "scrubbed" in said) == (False, True)
+
+
+@pytest.mark.parametrize(("output", "text"), [(0, "0"), (False, "false")])
+def test_typed_output_that_is_zero_or_false_is_shown(one_app, serve, output, text):
+    one_app.ticket(lambda request: output, schema=type(output), queue=True).ask("Any?")
+    assert serve(one_app, "ai7").shown() == ["> Any?", text]
