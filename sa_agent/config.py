@@ -26,6 +26,7 @@ from typing import (
 from typing_extensions import TypeVar
 
 from .errors import AgentError, ConfigError
+from .languages import checked_languages
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import UserContent
@@ -118,10 +119,16 @@ class Recall:
     k: int = 5
     tokens: int = 1000
     min_score: float | None = None
+    #: From 0 to 1: how much of the prompt a hit must account for, to be shown.
+    min_relevance: float = 0.2
+    #: Those whose words are found in any of their forms, as ISO 639-1 codes.
+    languages: Sequence[str] = ("en",)
     #: Whether the model gets the tool ``recall``.
     tool: bool = True
     dimensions: int | None = None
     embedder_name: str | None = None
+    #: What goes before a query and before a passage. By default, what the model's name calls for.
+    prefixes: tuple[str, str] | None = None
     #: The most characters embedded at once, and the seconds that a batch may take.
     chunk: int = 1000
     timeout: float = 20
@@ -137,6 +144,17 @@ class Recall:
         check_count("Recall dimensions", self.dimensions)
         check_count("Recall chunk", self.chunk)
         check_seconds("Recall timeout", self.timeout)
+        if not is_share(self.min_relevance):
+            raise ConfigError(f"Recall min_relevance is from 0 to 1, not {self.min_relevance!r}.")
+        match self.prefixes:
+            case None | [str(), str()]:
+                object.__setattr__(self, "languages", checked_languages(self.languages))
+            case _:
+                raise ConfigError('Recall prefixes are two texts, as in ("query: ", "passage: ").')
+
+
+def is_share(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= 1
 
 
 class _Storage(Protocol):

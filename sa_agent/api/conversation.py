@@ -17,7 +17,7 @@ from ..core.lease import Lease, own_turn
 from ..core.outbox import await_problems
 from ..core.protocols import Repository
 from ..errors import Busy, InputError
-from ..memory import facts, recall
+from ..memory import facts, notes, recall
 from ..memory.search import Hit
 from ..state.document import Document, reading
 from ..state.encoding import checked_text, dumps, now
@@ -275,16 +275,30 @@ class Conversation(Queueing):
         text: str,
         kind: str = "note",
         *,
+        key: str | None = None,
         metadata: dict[str, Any] | None = None,
         commit: Commit | None = None,
         wait: float | None = None,
-    ) -> None:
-        """Keep free text for ``recall`` to find. It is not a message of the conversation."""
+    ) -> str:
+        """Keep free text for ``recall`` to find, in place of this row's note with that ``key``.
+
+        It is not a message of the conversation. Returns its key, which is made up if none is given.
+        """
         recall.require(self._spec)
-        note = recall.new_note(text, kind, metadata)
-        await self._edit_or_amend(partial(recall.add_note, note), commit, wait)
+        note = notes.new_note(text, kind, metadata, key)
+        await self._edit_or_amend(partial(notes.add, note), commit, wait)
         if not own_turn(self._backend.row):
             await self._embed(self._lease(commit, wait), 0)
+        return str(note.key)
+
+    async def remove_note(
+        self, key: str, *, commit: Commit | None = None, wait: float | None = None
+    ) -> bool:
+        """Drop one of this row's notes. False if it has none with that key."""
+        recall.require(self._spec)
+        return await self._edit_or_amend(
+            partial(notes.remove, notes.checked_key(key)), commit, wait
+        )
 
     async def recall(
         self,
@@ -296,11 +310,13 @@ class Conversation(Queueing):
         since: Moment | None = None,
         until: Moment | None = None,
         min_score: float | None = None,
+        min_relevance: float = 0,
+        metadata: dict[str, Any] | None = None,
     ) -> list[Hit]:
         """The best ``k`` messages, summaries and notes of the row's owner, or of the row."""
-        recall.require(self._spec)
-        search = recall.new_search(query, k, scope, kinds, since, until, min_score)
-        return await recall.Recaller(self._lease()).search(search, strict=True)
+        filters = kinds, since, until, min_score, min_relevance, metadata
+        search = recall.new_search(recall.require(self._spec), query, k, scope, *filters)
+        return [hit for _, hit in await recall.Recaller(self._lease()).search(search, strict=True)]
 
     async def reindex(
         self, *, everything: bool = False, commit: Commit | None = None, wait: float | None = None

@@ -10,6 +10,7 @@ from ..core.outbox import remembered
 from ..core.protocols import Repository, entry_at
 from ..errors import InputError
 from ..memory.search import SUMMARY
+from ..state import quotes
 from ..state.document import Changes, Document
 from ..state.entry import Entry
 from ..state.fact import Note
@@ -99,7 +100,8 @@ def _first_kept(
 def whole(repository: Repository, document: Document) -> Document:
     """The document with all its messages in it, wherever they are kept."""
     copy = document.copy()
-    copy.messages, copy.in_table = repository.select(document, Query(superseded=True)), False
+    entries = repository.select(document, Query(superseded=True))
+    copy.messages, copy.in_table = list(map(quotes.as_stored, entries)), False
     return copy
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from ..state import quotes
 from ..state.document import Changes
 from ..state.encoding import digest, dumps
 from ..state.entry import Entry
@@ -130,14 +131,15 @@ def records_of(
     records = [
         record
         for entry in {e.seq: e for e in entries}.values()
-        for record in _of_entry(make, entry)
+        for record in _of_entry(make, quotes.as_stored(entry))
     ]
     for item in log_items:
         # A fact's latest record stands for it, so that a trimmed store still knows the fact.
         is_fact = item.kind == "context" and item.name in _ONE_EACH
         unique = item.metadata["key"] if is_fact else [item.name, item.created_at.isoformat()]
         id = f"{'fact' if is_fact else item.kind}-{digest(unique)[:16]}"
-        fields = {name: getattr(item, name) for name in item.__slots__}
+        id = id if item.subject is None else f"note-{digest(item.subject)[:16]}"
+        fields = {name: getattr(item, name) for name in item.__slots__ if name != "subject"}
         records.append(make(id=id, turn=0 if is_fact else turn, **fields))
     return records
 

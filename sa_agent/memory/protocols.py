@@ -6,13 +6,13 @@ from typing import Protocol
 
 from ..core.protocols import Repository
 from ..state.fact import Fact
-from .search import Hit, Search, Vector
+from .search import Found, Search, Vector
 
 
 class Index(Protocol):
     """A row's searchable text. Each method is a whole transaction, as a repository's are."""
 
-    def search(self, search: Search) -> list[Hit]: ...
+    def search(self, search: Search) -> list[Found]: ...
 
     def unembedded(
         self, embedder: str, *, dimensions: int | None, after: int, latest: int | None, limit: int
@@ -23,6 +23,15 @@ class Index(Protocol):
 
     def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
         """Within a change, index the next that lack it: how many, and the last ``seq``, if any."""
+
+    def index_outdated(self, after: int, limit: int) -> tuple[int, int] | None:
+        """The same for passages whose terms other rules or languages made, by their ids."""
+
+    def link_quotes(self, *, whole_owner: bool) -> None:
+        """Within a change. See `sql.quotes.link`."""
+
+    def has_note(self, key: str) -> bool:
+        """Within a change."""
 
 
 class SharedFacts(Protocol):

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..config import Recall
+from ..config import Recall, is_share
 from ..core.lease import Lease, log
-from ..core.protocols import Repository
 from ..core.spec import Spec
 from ..errors import ConfigError, InputError
-from ..state.encoding import checked_metadata, checked_text, clean_text
-from ..state.fact import Note
+from ..state.encoding import checked_metadata, clean_text
 from ..state.query import Moment, count, moment
-from ..state.record import LogItem
 from ..state.turn_state import TurnState
-from . import embedders
+from .embedders import calls
+from .embedders.batches import Batches
+from .embedders.naming import name_of
 from .protocols import Index, index_of
-from .search import MESSAGE, SUMMARY, Hit, Search
+from .search import Found, Search
 
 #: After a turn, how far back to look for what an outage left without a vector.
 _CATCH_UP = 100
 _PAGE = 256
-_LONGEST_KIND = 50
 _MOST_HITS = 1000
 
 
@@ -37,22 +34,8 @@ def require(spec: Spec) -> Recall:
     return spec.config.recall
 
 
-def new_note(text: str, kind: str, metadata: dict[str, Any] | None) -> Note:
-    kind = checked_text(kind, "kind")
-    if kind in (MESSAGE, SUMMARY) or len(kind) > _LONGEST_KIND or "\x00" in kind:
-        raise InputError(f"A note's kind is a short name other than {MESSAGE} or {SUMMARY}.")
-    return Note(checked_text(text, "The note"), kind, checked_metadata(metadata))
-
-
-def add_note(note: Note, repository: Repository, state: TurnState) -> None:
-    if index_of(repository) is None:
-        raise ConfigError(f"{repository.label} cannot keep notes until it is in a session.")
-    changes = state.document.changes
-    changes.notes.append(note)
-    changes.log.append(LogItem("context", "note", note.text, {**note.metadata, "kind": note.kind}))
-
-
 def new_search(
+    recall: Recall,
     query: str,
     k: int,
     scope: str,
@@ -60,20 +43,39 @@ def new_search(
     since: Moment | None,
     until: Moment | None,
     min_score: float | None,
+    min_relevance: float,
+    metadata: dict[str, Any] | None,
 ) -> Search:
     if not isinstance(query, str) or scope not in ("owner", "row"):
         raise InputError('recall() takes a string, and a scope of "owner" or "row".')
     if (count(k, "k") or 0) > _MOST_HITS or not isinstance(min_score, float | int | None):
         raise InputError(f"k can be up to {_MOST_HITS:,}, and min_score must be a number.")
+    if not is_share(min_relevance):
+        raise InputError(f"min_relevance is from 0 to 1, not {min_relevance!r}.")
     names = [kinds] if isinstance(kinds, str) else kinds
     return Search(
         text=clean_text(query),
+        languages=tuple(recall.languages),
         k=k,
         whole_owner=scope == "owner",
         kinds=None if names is None else frozenset(names),
         since=moment(since, "since"),
         until=moment(until, "until"),
         min_score=min_score,
+        min_relevance=min_relevance,
+        metadata=checked_metadata(metadata),
+    )
+
+
+def for_prompt(recall: Recall, prompt: str, shown_from: int) -> Search:
+    return Search(
+        text=prompt,
+        languages=tuple(recall.languages),
+        k=recall.k,
+        is_prompt=True,
+        min_score=recall.min_score,
+        min_relevance=recall.min_relevance,
+        shown_from=shown_from,
     )
 
 
@@ -90,19 +92,21 @@ class Recaller:
             )
         return index
 
-    async def search(self, search: Search, *, strict: bool = False) -> list[Hit]:
+    async def search(self, search: Search, *, strict: bool = False) -> list[Found]:
         """With ``strict``, an embedder that is set up wrongly raises. Else words alone are used."""
-        if not search.k or not search.text.strip():
+        if not search.k or not (search.text.strip() if strict else search.question.words):
             return []
         if self._recall.embedder is not None:
             try:
                 text = search.text[-self._recall.chunk :]
-                [vector] = await embedders.embed(self._recall, [text], query=True)
-                search = replace(search, vector=vector)
+                [vector] = await calls.embed(self._recall, [text], "query")
+                search.vector = vector
             except Exception as error:
                 if strict and isinstance(error, ConfigError):
                     raise
                 log.warning("The embedder failed, so recall uses words alone.", exc_info=True)
+        if not search.question.words:  # small talk
+            return []
         return await self._lease.with_retries(partial(self._index.search, search))
 
     async def catch_up(self, added: int = 0) -> None:
@@ -118,29 +122,36 @@ class Recaller:
     async def rebuild(self, *, everything: bool) -> int:
         """Index and embed whatever lacks it. Returns how many texts that took."""
         index = self._index
-        done, after = await self._lease.edit(_move_inline_messages), 0
-
-        def index_page(state: TurnState) -> tuple[int, int] | None:
-            return index.index_missing(after, _PAGE)
-
-        while page := await self._lease.edit(index_page):
-            done, after = done + page[0], page[1]
+        done = await self._lease.edit(_move_inline_messages)
+        done += await self._in_pages(index.index_missing)
+        done += await self._in_pages(index.index_outdated)
+        await self._lease.edit(lambda state: index.link_quotes(whole_owner=False))
         if self._recall.embedder is None:
             return done
-        # No vector has 0 dimensions, so with that every text counts as lacking one.
-        dimensions = 0 if everything else await embedders.dimensions(self._recall)
+        # No vector has -1 dimensions, so with that every text counts as lacking one.
+        dimensions = -1 if everything else await calls.dimensions(self._recall)
         return max(done, await self._embed(dimensions=dimensions, latest=None))
+
+    async def _in_pages(self, do: Callable[[int, int], tuple[int, int] | None]) -> int:
+        done = after = 0
+
+        def next_page(state: TurnState) -> tuple[int, int] | None:
+            return do(after, _PAGE)
+
+        while page := await self._lease.edit(next_page):
+            done, after = done + page[0], page[1]
+        return done
 
     async def _embed(self, *, dimensions: int | None, latest: int | None) -> int:
         recall, index, call = self._recall, self._index, self._lease.with_retries
-        name, after, done = embedders.name_of(recall), 0, 0
+        name, after, done = name_of(recall), 0, 0
+        batches = Batches(recall, self._lease.label)
         lacking = partial(index.unembedded, name, dimensions=dimensions, latest=latest, limit=_PAGE)
         while page := await call(partial(lacking, after=after)):
-            pieces = {id: embedders.chunks(text, recall.chunk) for id, text in page}
-            made = iter(await embedders.embed(recall, [p for ps in pieces.values() for p in ps]))
-            vectors = {id: [next(made) for _ in chunks] for id, chunks in pieces.items()}
-            await call(partial(index.put_vectors, vectors))
-            after, done = page[-1][0], done + len(page)
+            async for vectors in batches.vectors_of(page):
+                await call(partial(index.put_vectors, vectors))
+                done += sum(bool(made[0].values) for made in vectors.values())
+            after = page[-1][0]
             if len(page) < _PAGE:
                 break
         return done

@@ -18,6 +18,8 @@ from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 from ..core.outbox import records_of, remembered, stamp
 from ..errors import StateError, is_interruption
 from ..formats import open_column
+from ..memory.sql import quotes
+from ..memory.sql.owner import siblings
 from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
 from ..sql.tables import by_key
@@ -51,6 +53,8 @@ def install(binding: Binding) -> None:
         event.listen(mapper, "before_delete", _delete_children)
     if binding.schema.history:
         event.listen(mapper, "after_insert", _move_first_messages)
+    if binding.schema.passages and binding.spec.config.owner:
+        event.listen(mapper, "before_delete", _link_quotes, insert=True)
 
 
 def check_when_configured(binding: Binding) -> None:
@@ -175,6 +179,18 @@ def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> N
     binding = binding_of(mapper.class_)
     if not support_for(connection.dialect).cascades:
         binding.schema.delete_children(connection, binding.key_of(inspect(row)))
+
+
+def _link_quotes(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+    """Or the row's texts would stay in those of its siblings' results that hold copies."""
+    binding = binding_of(mapper.class_)
+    schema, name = binding.schema, binding.spec.config.owner
+    if schema.passages and name:
+        key = binding.key_of(inspect(row))
+        rows = siblings(
+            connection, mapper.persist_selectable, schema.key, mapper.columns[name], key
+        )
+        quotes.link(connection, schema.passages, rows, rows)
 
 
 def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> None:

@@ -21,8 +21,8 @@ from ..core.time_limit import TimeLimit
 from ..errors import LeaseLost, StateError
 from ..formats import open_column
 from ..memory.sql.facts import OwnersFacts
+from ..memory.sql.index import RowIndex
 from ..memory.sql.owner import Owner
-from ..memory.sql.search import RowIndex
 from ..sql.dialects.base import RowMissing
 from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
@@ -87,7 +87,8 @@ class RowRepository:
         statement, bounds = self._schema.history.statement_beside(document, query)
         parameters = {**transactions.key, **bounds}
         result = transactions.connection().execute(transactions.fresh(statement), parameters)
-        return merged(result, document, query, self.label)
+        entries = merged(result, document, query, self.label)
+        return self.index.with_quotes(entries) if self.index else entries
 
     def count(self, document: Document, query: Query) -> int:
         found, transactions = len(query.apply(document.messages)), self._transactions
@@ -326,6 +327,8 @@ class RowRepository:
         text = to_text(stored, self.label)
         sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
 
+        if changes.removes_text and self.index:
+            self.index.link_quotes(whole_owner=True)
         with_message = self._statements.save_with_message if len(rows) == 1 and not spans else None
         if with_message is not None and transactions.dialect.inserts_from_update:
             message = {f"m_{name}": value for name, value in rows[0].items()}

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import JSON, Boolean, ColumnElement, Enum, Integer, Numeric, String, literal_column
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    ColumnElement,
+    Enum,
+    Integer,
+    Numeric,
+    String,
+    bindparam,
+    literal_column,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -85,6 +96,11 @@ class _TextNumber(_JsonNumber):
 def contains(column: ColumnElement[Any], text: str) -> ColumnElement[bool]:
     """Python's ``in``: no wildcards, and no collation's idea of equal letters."""
     return _Position(column, text) > 0
+
+
+def among(column: ColumnElement[int], ids: Iterable[int]) -> ColumnElement[bool]:
+    """Written into the statement, since there may be more than a driver takes parameters."""
+    return column.in_(bindparam(None, sorted(ids), Integer, expanding=True, literal_execute=True))
 
 
 def same(column: Any, value: Any) -> ColumnElement[bool]:

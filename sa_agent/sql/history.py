@@ -29,6 +29,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapper, deferred
 
+from ..state import quotes
 from ..state.document import Document, reading
 from ..state.encoding import dumps, pack, unpack, without_empty
 from ..state.entry import Entry
@@ -192,6 +193,7 @@ class HistoryTable:
             entries[:] = [e.annotated(stored[e.seq]) if e.seq in stored else e for e in entries]
 
     def to_row(self, key: Key, entry: Entry, calls: Sequence[ToolCall] = ()) -> dict[str, Any]:
+        entry = quotes.as_stored(entry)
         calls, usage = calls or entry.function_calls, entry.usage
         texts = {name: getattr(entry, name) for name in _TEXTS}
         exact = {name: pack(text) for name, text in texts.items() if text and "\x00" in text}

@@ -53,6 +53,11 @@ class Changes:
     #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
 
+    @property
+    def removes_text(self) -> bool:
+        """Whether something is to be gone for good, with all copies of it."""
+        return bool(self.erased or self.redacted or any(n.key and not n.text for n in self.notes))
+
     def copy(self) -> Changes:
         return replace(
             self,

@@ -27,6 +27,8 @@ class Note:
     created_at: datetime = field(default_factory=now)
     #: For a summary, the last message that it covers. It goes when that does.
     seq: int | None = None
+    #: It takes the place of the note with this key. With no text, it only removes that one.
+    key: str | None = None
 
 
 def is_live(fact: Fact) -> bool:

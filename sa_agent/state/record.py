@@ -24,6 +24,8 @@ class LogItem:
     text: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     created_at: datetime = field(default_factory=now)
+    #: The key of a note, whose latest record takes the place of those before.
+    subject: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

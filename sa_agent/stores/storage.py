@@ -13,13 +13,13 @@ from sqlalchemy import inspect
 from sqlalchemy.orm import InstanceState
 
 from ..errors import ConfigError, InputError
-from ..memory.terms import query_terms, terms_of
 from ..state.query import Filters, Query, count
 from ..state.record import KINDS, Kind, Record
 from . import settings
 from .delivery import DeliveryQueue, drain
 from .protocol import QueryableStore, Selection, Store, in_order
 from .reader import StoreReader
+from .search import by_shared_words
 from .settings import Rules
 from .sink import Provider, StoreSink
 from .statistics import Statistics, totals
@@ -125,10 +125,7 @@ class Storage:
         k = count(k, "k") or 0
         if (found := store.search(text, selection, k)) is not None:
             return found
-        wanted = set(query_terms(text))
-        newest_first = in_order(store.read(selection))[::-1]
-        scored = [(len(wanted.intersection(terms_of(r.text))), r) for r in newest_first]
-        return [r for shared, r in sorted(scored, key=lambda pair: -pair[0]) if shared][:k]
+        return by_shared_words(text, store.read(selection))[:k]
 
     def _prepare(
         self, kind: Kind | None, filters: Mapping[str, Any]

@@ -41,6 +41,7 @@ from ..state.audit import Preview
 from ..state.encoding import MAX_TEXT
 from ..state.entry import Entry, answer
 from ..state.message import ToolCall
+from ..state.quotes import Quotes
 from ..state.scrubbing import scrub
 from ..state.turn_state import TurnState
 from ..state.withholding import WITHHELD_SUCCESS
@@ -310,7 +311,7 @@ class RunningTool:
                 "Return text, JSON data, a dataclass or a Pydantic model."
             )
             raise self.fatal from error
-        return entry
+        return result.mark(entry) if isinstance(result, Quotes) else entry
 
     def _parts(self, result: ToolReturn[Any]) -> list[Any]:
         call = self.part

@@ -22,6 +22,7 @@ from ..state.encoding import clean_text, dumps, now
 from ..state.entry import Entry
 from ..state.fact import Note
 from ..state.message import Summary
+from ..state.quotes import as_stored
 from ..state.turn_state import TurnState
 from . import window
 from .blame import Fault, fault_of
@@ -111,7 +112,7 @@ class Summarizer:
         lines: list[str] = []
         size = 0
         for entry, following in zip(entries, [*entries[1:], None], strict=True):
-            if quoted := withholding.remainder(entry, withholding.unquotable(entry)):
+            if quoted := withholding.remainder(as_stored(entry), withholding.unquotable(entry)):
                 lines.append(_line(entry, quoted.text))
                 size += len(lines[-1])
             if following is None or (following.turn != entry.turn and size >= self._piece // 2):

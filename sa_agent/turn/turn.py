@@ -22,8 +22,7 @@ from ..errors import AgentError, Cancelled, LeaseLost, is_interruption
 from ..events import TextEvent
 from ..memory import facts, prompts
 from ..memory.protocols import index_of
-from ..memory.recall import Recaller
-from ..memory.search import Search
+from ..memory.recall import Recaller, for_prompt
 from ..state import model_messages, withholding
 from ..state.document import reading
 from ..state.encoding import dumps, pack
@@ -181,9 +180,8 @@ class Turn:
         if recall is None or prompt is None or index_of(lease.repository) is None:
             return None
         shown_from = next((entry.seq for entry in self._history.shown), lease.state.begins_at)
-        search = Search(text=prompt, k=recall.k, min_score=recall.min_score, shown_from=shown_from)
-        hits = await Recaller(lease).search(search)
-        block = prompts.hits_block(hits, prompt, recall.tokens)
+        search = for_prompt(recall, prompt, shown_from)
+        block = prompts.hits_block(await Recaller(lease).search(search), search, recall.tokens)
         return note(block) if block else None
 
     async def _embed(self) -> None:

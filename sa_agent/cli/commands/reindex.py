@@ -9,7 +9,7 @@ import argparse
 import traceback
 
 from ...errors import AgentError, ConfigError
-from ...memory import embedders
+from ...memory.embedders import calls
 from .. import options, terminal
 from ..database import on_rows
 from ..errors import described
@@ -51,4 +51,4 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
 def _is_the_embedders(error: Exception) -> bool:
     """An embedder may raise anything, so only the traceback tells."""
     frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code is embedders.embed.__code__ for frame, _ in frames)
+    return any(frame.f_code is calls.embed.__code__ for frame, _ in frames)

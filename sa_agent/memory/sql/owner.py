@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from ...sql.dialects import DialectSupport
 from ...sql.expressions import same
-from ...sql.tables import by_key
+from ...sql.tables import Key, by_key
 
 #: Drivers take 32,766 in a statement, and a search has these keys more than once.
 _MOST_PARAMETERS = 1_000
@@ -63,8 +63,10 @@ class Owner:
         transactions = self.transactions
         return transactions.connection().scalar(transactions.fresh(query), transactions.key)
 
-    def rows(self, owner: Any) -> Select[Any]:
+    def searched(self) -> Select[Any]:
         """The keys of the owner's rows that have a conversation: this one, and those shown."""
+        if (owner := self.value()) is None:
+            return self.this_row()
         keys = select(*self.key).select_from(self.source)
         this = tuple(self.transactions.key.values())
         if hidden := [key for key in self.hidden(owner) if key != this]:
@@ -80,3 +82,13 @@ class Owner:
         pairs = zip(self.key, self.transactions.key.values(), strict=True)
         is_it = (column == value for column, value in pairs)
         return select(*self.key).where(*is_it, self.data.is_not(None))
+
+
+def siblings(
+    connection: Connection, source: FromClause, key: Sequence[Column[Any]], owner: Any, of: Key
+) -> Select[Any]:
+    """The keys of a row and of all its owner's others, hidden or not. ``owner`` is the column."""
+    this = [column == value for column, value in zip(key, of.values(), strict=True)]
+    keys = select(*key).select_from(source)
+    value = None if owner is None else connection.scalar(keys.with_only_columns(owner).where(*this))
+    return keys.where(*this) if value is None else keys.where(same(owner, value))

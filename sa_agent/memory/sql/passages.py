@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, exists, insert, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from ...sql.dialects import support_for
+from ...sql.expressions import contains
 from ...sql.history import HistoryTable, to_entry
 from ...sql.tables import Key, by_key, key_values
-from ...state.encoding import dumps, pack
+from ...state.encoding import dumps, pack, unpack
 from ...state.entry import Entry
 from ...state.fact import Note
 from ...state.query import Query
 from ...state.withholding import unquotable
+from ..notes import id_in, stored_metadata, without_key
 from ..search import MESSAGE, SUMMARY, Vector
-from ..terms import index_entry
+from ..text.passage import index_entry, key_term, version
+from ..text.question import QUESTION_MARKS
 from .tables import RecallTables
 
 # Their results only echo what is stored already, or say nothing.
@@ -39,12 +55,27 @@ class Passages:
         self.history = history
         self.mine = by_key(tables.parent_key)
 
-    @property
+    @cached_property
     def is_message(self) -> ColumnElement[bool]:
         """Joins a passage to its message."""
         ours, theirs = self.tables.passages.c, self.history.table.c
         pairs = zip(self.tables.parent_key, self.history.parent_key, strict=True)
         return and_(*(a == b for a, b in pairs), ours.seq == theirs.seq, ours.kind == MESSAGE)
+
+    @cached_property
+    def follows_a_question(self) -> ColumnElement[bool]:
+        """Of a passage's message: whether someone asked something in the one before."""
+        before = self.history.table.alias()
+        same_row = (before.c[column.name] == column for column in self.tables.parent_key)
+        # A subquery that gives a value is looked up by key, where EXISTS may be planned as a scan.
+        asks = or_(*(contains(before.c.text, mark) for mark in QUESTION_MARKS))
+        return (
+            select(case((asks, 1), else_=0))
+            .where(*same_row, before.c.seq == self.tables.passages.c.seq - 1)
+            .where(before.c.role != "tool")
+            .scalar_subquery()
+            .label("follows")
+        )
 
     def add(
         self, connection: Connection, key: Key, entries: Sequence[Entry], notes: Sequence[Note] = ()
@@ -52,6 +83,8 @@ class Passages:
         passages = self.tables.passages
         if any(note.kind == SUMMARY for note in notes):  # each takes in the one before
             self._delete(connection, key, passages.c.kind == SUMMARY)
+        if old := [id for n in notes if n.key for id in self.notes_with(connection, key, n.key)]:
+            self._delete(connection, key, passages.c.id.in_(old))
         rows = [
             self._row(key, Note(entry.text, MESSAGE, {}, entry.created_at, entry.seq), entry.name)
             for entry in entries
@@ -62,7 +95,7 @@ class Passages:
             connection.execute(insert(passages), rows[start : start + _BATCH])
 
     def _row(self, key: Key, note: Note, speaker: str | None) -> dict[str, Any]:
-        terms, length = index_entry(note.text, speaker, note.created_at)
+        terms, length = index_entry(note.text, speaker, note.key, self.tables.languages)
         return {
             **key_values(self.tables.parent_key, key),
             "seq": note.seq,
@@ -71,8 +104,19 @@ class Passages:
             "length": length,
             "terms": terms,
             "text": None,
-            "metadata": pack(note.metadata, ordered=False) or None,
+            "metadata": pack(stored_metadata(note), ordered=False) or None,
         }
+
+    def notes_with(self, connection: Connection, key: Key, note_key: str) -> list[int]:
+        passages = self.tables.passages
+        may_be = support_for(connection.dialect).holds_any(passages, [key_term(note_key)])
+        if (id := id_in(note_key)) is not None:
+            may_be |= passages.c.id == id
+        query = select(passages.c.id, passages.c["metadata"]).where(
+            self.mine, passages.c.seq.is_(None), may_be
+        )
+        rows = connection.execute(query, key)
+        return [id for id, held in rows if without_key(unpack(held) or {}, id)[1] == note_key]
 
     def delete(self, connection: Connection, key: Key, span: tuple[int, int] | None = None) -> None:
         """Those of some messages, or without a span all, notes too."""
@@ -95,6 +139,32 @@ class Passages:
         entries = [to_entry(row) for row in connection.execute(lacking, key).mappings()]
         self.add(connection, key, entries)
         return entries
+
+    def index_outdated(self, connection: Connection, key: Key, after: int, limit: int) -> list[int]:
+        """Give the next passages new terms, and return their ids. Their vectors stay."""
+        passages, messages, languages = (
+            self.tables.passages,
+            self.history.table,
+            self.tables.languages,
+        )
+        c, dialect = passages.c, support_for(connection.dialect)
+        query = (
+            select(c.id, c.text, c["metadata"], messages.c.name, messages.c.text)
+            .select_from(passages.outerjoin(messages, self.is_message))
+            .where(self.mine, c.id > after, ~dialect.holds_any(passages, [version(languages)]))
+            .order_by(c.id)
+            .limit(limit)
+        )
+        rows = []
+        for id, own, metadata, speaker, said in connection.execute(query, key).all():
+            note_key = without_key(unpack(metadata) or {}, id)[1] if own else None
+            text = json.loads(own) if own else said or ""
+            terms, length = index_entry(text, speaker, note_key, languages)
+            rows.append({"passage": id, "terms": terms, "length": length})
+        if rows:
+            with dialect.changing_terms(connection, passages, [row["passage"] for row in rows]):
+                connection.execute(update(passages).where(c.id == bindparam("passage")), rows)
+        return [row["passage"] for row in rows]
 
     def unembedded(
         self,
@@ -145,7 +215,7 @@ class Passages:
                 "chunk": chunk,
                 "embedder": vector.embedder,
                 "dimensions": len(vector.values),
-                "embedding": vector.values,
+                "embedding": vector.values or [0],  # pgvector has no empty one
             }
             for id in connection.scalars(present.with_for_update()).all()
             for chunk, vector in enumerate(made[id])

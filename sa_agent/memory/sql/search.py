@@ -1,101 +1,83 @@
-"""A row's recall index: finding candidates in SQL, for `memory.ranking` to order."""
+"""One search of the recall index, from its scope to its hits."""
 
 from __future__ import annotations
 
-import heapq
 import json
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
-from operator import add
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Row,
-    Select,
-    Text,
-    and_,
-    case,
-    cast,
-    func,
-    or_,
-    select,
-    tuple_,
-)
+from sqlalchemy import ColumnElement, Row, Text, and_, cast, or_, select, tuple_
 
+from ...sql.expressions import among, contains
 from ...sql.history import to_entry
 from ...sql.tables import key_values
 from ...state.encoding import unpack
-from ..ranking import SPEAKER_BOOST, Corpus, Spot, fuse
-from ..search import MESSAGE, SUMMARY, Hit, Search, Vector
-from ..terms import query_terms, terms_of
+from ..notes import without_key
+from ..ranking import reading
+from ..ranking.corpus import Spot
+from ..ranking.matches import Matches, closeness
+from ..ranking.order import Ranked, ranked
+from ..search import MESSAGE, SUMMARY, Found, Hit, Search
+from .candidates import Candidates
 from .owner import Owner
-from .passages import Passages, is_indexed
+from .passages import Passages
 from .similarity import Comparison
 
-#: Up to this many passages, reading them is quicker than the full-text index, which has every
-#: owner's.
-READ_UP_TO = 2000
-_CANDIDATES = 200
+#: How many texts are read beyond those asked for, and how often, if copies leave too few.
+_SHORTLIST, _ROUNDS = 25, 4
+_PLAIN = re.compile(r"[\w .@-]+", re.ASCII)
 
 
-class RowIndex:
-    def __init__(self, passages: Passages, owner: Owner) -> None:
+class OneSearch:
+    def __init__(self, passages: Passages, owner: Owner, search: Search) -> None:
         self._passages = passages
-        self._tables = passages.tables
-        self._c = passages.tables.passages.c
+        self._tables = tables = passages.tables
+        self._c = c = tables.passages.c
         self._owner = owner
+        self._search = search
         self._transactions = owner.transactions
-        self._key_end = 3 + len(passages.tables.parent_key)
+        self._connection = owner.transactions.connection()
+        self._key_end = 3 + len(tables.parent_key)
+        self._places = select(c.id, c.kind, c.seq, *tables.parent_key).where(*self._scope(search))
+        if search.metadata:
+            self._places = self._places.where(self._has_metadata())
+        self._rows: dict[Spot, Row[Any]] = {}
 
-    def search(self, search: Search) -> list[Hit]:
-        with self._transactions.run(write=False):
-            return self._search(search)
+    def run(self) -> list[Found]:
+        search, question = self._search, self._search.question
+        candidates = Candidates(self._transactions, self._tables, self._places, self._spot)
+        if not (corpus := candidates.corpus).size:
+            return []
+        every = {sitting.day for sitting in corpus.sittings} if question.periods else ()
+        days = {day: fit for day in every if (fit := closeness(question, day))}
+        wanted = search.k + _SHORTLIST
+        passages, meaning = candidates.find(question, days, wanted), None
+        if search.vector is not None:
+            compare = Comparison(
+                self._connection, self._tables, self._places, self._spot, search.vector
+            )
+            meaning = compare.run(corpus.size, candidates.rows.keys(), wanted)
+        matches = Matches(question, corpus, passages, candidates.holding, days, meaning)
+        shortlist = matches.shortlist(wanted * _ROUNDS)
+        texts: list[reading.Text] = []
+        order: list[Ranked] = []
+        for _ in range(_ROUNDS):
+            if len(order) < search.k and (spots := list(islice(shortlist, wanted))):
+                texts += self._read(spots)
+                order = ranked(texts, matches)
+        return [self._found(each) for each in islice(filter(self._is_enough, order), search.k)]
 
-    def unembedded(self, embedder: str, **page: Any) -> list[tuple[int, str]]:
-        with self._transactions.run(write=False):
-            connection, key = self._transactions.connection(), self._transactions.key
-            return self._passages.unembedded(connection, key, embedder, **page)
-
-    def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
-        with self._transactions.run():
-            self._passages.put_vectors(self._transactions.connection(), vectors)
-            self._transactions.wrote = True
-
-    def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
-        connection, key = self._transactions.connection(), self._transactions.key
-        entries = self._passages.index_missing(connection, key, after, limit)
-        if not entries:
-            return None
-        self._transactions.wrote = True
-        return sum(map(is_indexed, entries)), entries[-1].seq
-
-    def _search(self, search: Search) -> list[Hit]:
-        connection, terms = self._transactions.connection(), query_terms(search.text)
-        places = select(self._c.id, self._c.kind, self._c.seq, *self._tables.parent_key)
-        places = places.where(*self._scope(search))
-        wanted = 2 * search.k + 10  # some neighbours will turn out not to exist
-
-        corpus, candidates = self._by_words(places, terms, max(wanted, _CANDIDATES))
-        scores = corpus.scores((self._spot(row), row.terms, row.length) for row in candidates)
-        if search.vector is not None and corpus.size:
-            comparison = Comparison(connection, self._tables, places, self._spot, search.vector)
-            meaning = comparison.run(corpus.size, [row.id for row in candidates], wanted)
-            scores = fuse(scores, meaning, corpus.size)
-
-        best = heapq.nlargest(wanted, scores, key=scores.__getitem__)
-        hits = [_boosted(hit, terms) for hit in self._hits(places, {s: scores[s] for s in best})]
-        hits.sort(key=lambda hit: (hit.score, hit.created_at), reverse=True)
-        floor = search.min_score
-        return [hit for hit in hits if floor is None or hit.score >= floor][: search.k]
+    def _is_enough(self, hit: Ranked) -> bool:
+        floor = self._search.min_score
+        return (floor is None or hit.score >= floor) and hit.relevance >= self._search.min_relevance
 
     def _scope(self, search: Search) -> list[ColumnElement[bool]]:
         c, parent = self._c, self._tables.parent_key
         values = key_values(parent, self._transactions.key)
         this_row = and_(*(c[name] == value for name, value in values.items()))
-        owner = self._owner.value() if search.whole_owner else None
-        rows = self._owner.this_row() if owner is None else self._owner.rows(owner)
+        rows = self._owner.searched() if search.whole_owner else self._owner.this_row()
         conditions: list[Any] = [tuple_(*parent).in_(rows)]
         if search.kinds is not None:
             conditions.append(c.kind.in_(sorted(search.kinds)))
@@ -108,69 +90,62 @@ class RowIndex:
             conditions.append(~and_(this_row, shown))
         return conditions
 
-    def _by_words(
-        self, places: Select[Any], terms: Sequence[str], limit: int
-    ) -> tuple[Corpus, Sequence[Row[Any]]]:
-        """How rare each term is here, which no database's own ranking knows, and who has them."""
-        c, connection = self._c, self._transactions.connection()
-        dialect, passages = self._transactions.dialect, self._tables.passages
-        totals = places.with_only_columns(func.count(c.id), func.avg(c.length))
-        size, mean_length = connection.execute(totals).one()
-        corpus = Corpus(size, float(mean_length or 1), {})
-        if not (size and terms):
-            return corpus, []
-        candidates = places.add_columns(cast(c.terms, Text).label("terms"), c.length)
-        if size <= READ_UP_TO:
-            rows = connection.execute(candidates.where(dialect.holds_any(passages, terms))).all()
-            texts = [row.terms for row in rows]
-            holding = {term: sum(term in text for text in texts) for term in terms}
-            return replace(corpus, holding=holding), rows
-        matches = dialect.matches_any(passages, terms, self._transactions.has_run_writes)
-        holds = {term: dialect.holds_term(passages, term) for term in terms}
-        counts = places.with_only_columns(*(func.count(case((holds[t], 1))) for t in terms))
-        found = connection.execute(counts.where(matches)).one()
-        corpus = replace(corpus, holding=dict(zip(terms, found, strict=True)))
-        # The best by BM25, were no word repeated.
-        weights = (case((holds[t], corpus.rarity(t)), else_=0.0) for t in terms)
-        rough = reduce(add, weights) / (1 + corpus.length_penalty(c.length))
-        best = candidates.where(matches).order_by(rough.desc(), c.id.desc())
-        return corpus, connection.execute(best.limit(limit)).all()
+    def _has_metadata(self) -> ColumnElement[bool]:
+        """Python compares, since no two databases have the same JSON equality or paths."""
+        c, history, wanted = self._c, self._passages.history.table, self._search.metadata
+        plain = [x for pair in wanted.items() for x in pair if isinstance(x, str)]
+        ids = []
+        for column, query in (
+            (c["metadata"], self._places),
+            (history.c["metadata"], self._places.join(history, self._passages.is_message)),
+        ):
+            may_have = (contains(cast(column, Text), x) for x in plain if _PLAIN.fullmatch(x))
+            query = query.with_only_columns(c.id, column).where(column.is_not(None), *may_have)
+            rows = self._connection.execute(query)
+            ids += [id for id, held in rows if self._search.accepts(unpack(held) or {})]
+        return among(c.id, ids)
 
     def _spot(self, row: Any) -> Spot:
         """From a row that starts with the id, the kind, the seq and the parent's key."""
         return (row[3 : self._key_end], row[2]) if row[1] == MESSAGE else (None, row[0])
 
-    def _hits(self, places: Select[Any], scores: dict[Spot, float]) -> list[Hit]:
+    def _read(self, spots: Sequence[Spot]) -> Iterator[reading.Text]:
         c, parent, history = self._c, self._tables.parent_key, self._passages.history
-        said = [(*row, seq) for row, seq in scores if row is not None]
-        noted = [id for row, id in scores if row is None]
-        connection, hits = self._transactions.connection(), []
-        if said:
-            names = [column.name for column in history.text_columns]
+        languages, places = self._search.languages, self._places.add_columns(c.length)
+        if said := [(*row, seq) for row, seq in spots if row is not None]:
             query = (
-                places.add_columns(*history.text_columns)
+                places.add_columns(self._passages.follows_a_question, *history.text_columns)
                 .join(history.table, self._passages.is_message)
                 .where(tuple_(*parent, c.seq).in_(said))
             )
-            for row in connection.execute(query):
-                fields = dict(zip(names, row[-len(names) :], strict=True))
-                message = to_entry(fields).message()
-                found = message.text, MESSAGE, scores[self._spot(row)], message, message.metadata
-                hits.append(Hit(*found, message.created_at, self._row_key(row)))
-        if noted:
+            for row in self._connection.execute(query).all():
+                self._rows[spot := self._spot(row)] = row
+                told = row.text, row.role, row.name, row.created_at, row.length, bool(row.follows)
+                yield reading.Text(spot, *told, languages)
+        if noted := [id for row, id in spots if row is None]:
             query = places.add_columns(c.text, c["metadata"], c.created_at).where(c.id.in_(noted))
-            for row in connection.execute(query):
-                text, metadata = json.loads(row.text), unpack(row.metadata) or {}
-                score, key = scores[self._spot(row)], self._row_key(row)
-                hits.append(Hit(text, row.kind, score, None, metadata, row.created_at, key))
-        return hits
+            for row in self._connection.execute(query).all():
+                self._rows[spot := self._spot(row)] = row
+                told = json.loads(row.text), row.kind, None, row.created_at, row.length, False
+                yield reading.Text(spot, *told, languages)
 
-    def _row_key(self, row: Row[Any]) -> Any:
+    def _found(self, hit: Ranked) -> Found:
+        row = self._rows[hit.spot]
         key = tuple(row[3 : self._key_end])
-        return key[0] if len(key) == 1 else key
-
-
-def _boosted(hit: Hit, terms: Sequence[str]) -> Hit:
-    speaker = hit.message and hit.message.role != "tool" and hit.message.name
-    named = speaker and hit.score > 0 and not set(terms_of(speaker)).isdisjoint(terms)
-    return replace(hit, score=hit.score * SPEAKER_BOOST) if named else hit
+        message, note_key = None, None
+        if row.kind == MESSAGE:
+            names = [column.name for column in self._passages.history.text_columns]
+            message = to_entry(dict(zip(names, row[-len(names) :], strict=True))).message()
+            text, metadata = message.text, message.metadata
+        else:
+            text = json.loads(row.text)
+            metadata, note_key = without_key(unpack(row.metadata) or {}, row.id)
+        return Found(
+            row.id,
+            Hit(
+                *(text, row.kind, hit.score, message, metadata, row.created_at),
+                row_key=key[0] if len(key) == 1 else key,
+                relevance=hit.relevance,
+                note_key=None if row.kind == SUMMARY else note_key,
+            ),
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -202,6 +202,12 @@ class DialectSupport:
     def terms_index(self, table: str, schema: str | None) -> SearchIndex:
         """The full-text index on a table's column ``terms``."""
         raise NotImplementedError
+
+    def changing_terms(
+        self, connection: Connection, passages: Table, ids: Sequence[int]
+    ) -> AbstractContextManager[None]:
+        """Around an UPDATE of these passages, where the index does not notice one."""
+        return nullcontext()
 
     def holds_term(self, passages: Table, term: str) -> ColumnElement[bool]:
         return func.instr(passages.c.terms, term) > 0

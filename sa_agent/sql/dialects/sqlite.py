@@ -10,7 +10,18 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, ColumnElement, Connection, Insert, Row, Table, column, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Insert,
+    Row,
+    Table,
+    column,
+    insert,
+    literal,
+    select,
+)
 from sqlalchemy import table as table_clause
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
@@ -135,6 +146,20 @@ class SQLite(DialectSupport):
         )
         # The triggers belong to the passages table, and go with that.
         return SearchIndex(name, create, (f"DROP TABLE IF EXISTS {prefix}{fts}",))
+
+    @contextmanager
+    def changing_terms(
+        self, connection: Connection, passages: Table, ids: Sequence[int]
+    ) -> Iterator[None]:
+        name = f"{passages.name}_fts"
+        columns = ["rowid", "terms", name]
+        fts = table_clause(
+            name, *map(column, columns), schema=connection.schema_for_object(passages)
+        )
+        held = select(passages.c.id, passages.c.terms).where(passages.c.id.in_(ids))
+        connection.execute(insert(fts).from_select(columns, held.add_columns(literal("delete"))))
+        yield
+        connection.execute(insert(fts).from_select(columns[:2], held))
 
     def matches_any(
         self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]

@@ -201,7 +201,10 @@ class OpenSource(Mem0Client):
     def search(self, where: Where, text: str, k: int) -> list[Item]:
         filters = {**where.ids, **where.metadata}
         with self._connected() as to, to.lock:
-            return list(to.mem0.search(text, filters=filters, top_k=k)["results"])
+            among = k
+            if to.mem0.config.vector_store.provider == "faiss":  # it filters what it has found
+                among = max(k, to.mem0.vector_store.col_info()["count"])
+            return list(to.mem0.search(text, filters=filters, top_k=among)["results"][:k])
 
     def delete(self, id: str) -> None:
         with self._connected() as to, to.lock:

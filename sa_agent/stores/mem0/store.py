@@ -14,6 +14,7 @@ from ...errors import ConfigError
 from ...state.encoding import digest
 from ...state.record import Record
 from ..protocol import Selection
+from ..search import by_shared_words
 from .clients import Hosted, Mem0Client, Where, open_source
 from .state import Register
 from .versions import Version, Versions, embeddable, newest, next_rank
@@ -90,6 +91,14 @@ class Mem0Store:
         """The ``k`` selected records that are nearest in meaning, the nearest first."""
         if not k or not (text := embeddable(text)):
             return []
+        found = self._nearest(text, selection, k)
+        if len(found) < k and (selection.conversation or selection.owner):
+            # An approximate index takes the nearest of everyone's, and only then filters them.
+            rest = (r for r in self.read(selection) if selection.matches(r) and r not in found)
+            found += by_shared_words(text, rest)
+        return found[:k]
+
+    def _nearest(self, text: str, selection: Selection, k: int) -> list[Record]:
         where, asked = self._records(selection), min(2 * k, _MOST_HITS)
         known: dict[str, Record | None] = {}
         while True:  # mem0 cannot apply every filter, so it may take more hits to find k

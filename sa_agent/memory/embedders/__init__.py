@@ -1,0 +1,1 @@
+"""From texts to vectors, by Pydantic AI's embedding models, fastembed or a plain function."""

@@ -1,0 +1,75 @@
+"""A shortlisted text, and what can be told from reading it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
+
+from ..text.passage import gist
+from ..text.question import QUESTION_MARKS, only_asks
+from ..text.terms import Languages, words_of
+from ..text.vocabulary import Vocabulary, vocabulary
+from .corpus import Spot
+
+#: Of a longer text, only so many characters are read.
+READ = 2000
+_DIGIT = re.compile(r"\d")
+
+
+@dataclass(eq=False)
+class Text:
+    spot: Spot
+    text: str
+    #: A message's role, or the kind of any other passage.
+    kind: str
+    name: str | None
+    created_at: datetime
+    length: int
+    follows_a_question: bool
+    languages: Languages
+    score: float = 0
+
+    @property
+    def lists(self) -> Vocabulary:
+        return vocabulary(self.languages)
+
+    @property
+    def when(self) -> tuple[datetime, int]:
+        return self.created_at, self.spot[1]
+
+    @cached_property
+    def words(self) -> list[str]:
+        return words_of(self.text[:READ].lower())
+
+    @cached_property
+    def gist(self) -> list[str]:
+        return gist(self.text[:READ], self.languages)
+
+    @cached_property
+    def stems(self) -> frozenset[str]:
+        return frozenset(self.gist)
+
+    @cached_property
+    def asks(self) -> bool:
+        return only_asks(self.text)
+
+    @property
+    def has_particulars(self) -> bool:
+        """A number, or a name that is not only an address, as in "Thanks, Ana" or "Hi Ana"."""
+        words = self.text[:READ].split()
+        return _DIGIT.search(self.text, 0, READ) is not None or any(
+            not word.islower() and before.islower() and before.isalpha() and _is_a_name(word)
+            for before, word in pairwise(words)
+        )
+
+    @property
+    def ends_in_a_question(self) -> bool:
+        return self.text.rstrip().endswith(QUESTION_MARKS)
+
+
+def _is_a_name(word: str) -> bool:
+    bare = word.lstrip("\"'(\u201c\u2018")
+    return bare[:1].isupper() and bare[1:2].isalpha()

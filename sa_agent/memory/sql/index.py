@@ -1,0 +1,62 @@
+"""A row's recall index. Each method is a transaction, unless it is for use within a change."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...state.entry import Entry
+from ..search import Found, Search, Vector
+from . import quotes
+from .owner import Owner, siblings
+from .passages import Passages, is_indexed
+from .search import OneSearch
+
+
+class RowIndex:
+    def __init__(self, passages: Passages, owner: Owner) -> None:
+        self._passages = passages
+        self._owner = owner
+        self._transactions = owner.transactions
+
+    def search(self, search: Search) -> list[Found]:
+        with self._transactions.run(write=False):
+            return OneSearch(self._passages, self._owner, search).run()
+
+    def unembedded(self, embedder: str, **page: Any) -> list[tuple[int, str]]:
+        with self._transactions.run(write=False):
+            connection, key = self._transactions.connection(), self._transactions.key
+            return self._passages.unembedded(connection, key, embedder, **page)
+
+    def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
+        with self._transactions.run():
+            self._passages.put_vectors(self._transactions.connection(), vectors)
+            self._transactions.wrote = True
+
+    def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
+        connection, key = self._transactions.connection(), self._transactions.key
+        entries = self._passages.index_missing(connection, key, after, limit)
+        if not entries:
+            return None
+        self._transactions.wrote = True
+        return sum(map(is_indexed, entries)), entries[-1].seq
+
+    def index_outdated(self, after: int, limit: int) -> tuple[int, int] | None:
+        connection, key = self._transactions.connection(), self._transactions.key
+        ids = self._passages.index_outdated(connection, key, after, limit)
+        self._transactions.wrote |= bool(ids)
+        return (len(ids), ids[-1]) if ids else None
+
+    def has_note(self, key: str) -> bool:
+        transactions = self._transactions
+        return bool(self._passages.notes_with(transactions.connection(), transactions.key, key))
+
+    def with_quotes(self, entries: list[Entry]) -> list[Entry]:
+        """Within a reader or a change."""
+        return quotes.filled(entries, self._passages, self._owner)
+
+    def link_quotes(self, *, whole_owner: bool) -> None:
+        owner, transactions = self._owner, self._transactions
+        connection = transactions.connection()
+        rows = siblings(connection, owner.source, owner.key, owner.column, transactions.key)
+        holders = rows if whole_owner else owner.this_row()
+        transactions.wrote |= quotes.link(connection, self._passages, holders, rows)

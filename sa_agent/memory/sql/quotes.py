@@ -1,0 +1,113 @@
+"""Looking up the texts that stored ``recall`` results refer to. See `state.quotes`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime, time
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, select, tuple_, update
+
+from ...sql.expressions import among, contains
+from ...sql.history import to_entry
+from ...sql.tables import by_key, key_parameters
+from ...state import quotes
+from ...state.entry import Entry
+from ...state.quotes import Quote, Source
+from .owner import Owner
+from .passages import Passages
+
+
+class _Text(NamedTuple):
+    id: int
+    created_at: datetime
+    speaker: str
+    text: str
+
+
+def filled(entries: list[Entry], passages: Passages, owner: Owner) -> list[Entry]:
+    """With the texts that are still there, and that a search by this row could still find."""
+    sources = [source for e in entries if e.marks for source in quotes.sources_of(e) if source]
+    if not sources:
+        return entries
+    wanted = among(passages.tables.passages.c.id, {source.passage_id for source in sources})
+    found = _texts(owner.transactions.connection(), passages, owner.searched(), wanted)
+    texts = {(each.id, each.created_at.isoformat()): each for each in found}
+
+    def find(source: Source) -> Quote | None:
+        held = texts.get(source[:2])
+        return held and quotes.quote(*held[1:3], held.text[source.start : source.end])
+
+    return [quotes.looked_up(entry, find) for entry in entries]
+
+
+def link(
+    connection: Connection, passages: Passages, holders: Select[Any], sources: Select[Any]
+) -> bool:
+    """Turn results that were stored with their texts into references. True if there were any.
+
+    ``holders`` and ``sources`` select the keys of the rows that have them, and that they quote.
+    """
+    history, created_at = passages.history, passages.tables.passages.c.created_at
+    c = history.table.c
+
+    @cache
+    def texts_of(day: date) -> list[_Text]:
+        on_it = created_at.between(datetime.combine(day, time.min), datetime.combine(day, time.max))
+        return list(_texts(connection, passages, sources, on_it))
+
+    def source_of(day: date, excerpt: str) -> Source:
+        for held in texts_of(day):
+            if (start := held.text.replace("\x00", "\ufffd").find(excerpt)) >= 0:
+                return Source(held.id, held.created_at.isoformat(), start, start + len(excerpt))
+        return Source(0, "", 0, 0)
+
+    query = select(history.table).where(
+        tuple_(*history.parent_key).in_(holders),
+        c.name == "recall",
+        contains(c.text, quotes.START),
+        ~contains(c.detail, '"quotes"'),
+    )
+    linked = False
+    for row in connection.execute(query).mappings().all():
+        entry = to_entry(row)
+        if found := [source_of(*each) for each in _excerpts(entry.text)]:
+            key = key_parameters([row[column.name] for column in history.parent_key])
+            new = history.to_row(key, quotes.with_sources(entry, found))
+            # Its row's lease is not ours, so it may have been redacted since it was read.
+            still = by_key(history.parent_key), c.seq == entry.seq, c.detail == row["detail"]
+            change = update(history.table).values(text=new["text"], detail=new["detail"])
+            connection.execute(change.where(*still), key)
+            linked = True
+    return linked
+
+
+def _excerpts(result: str) -> list[tuple[date, str]]:
+    """None, if an app's own tool of that name gave it."""
+    with suppress(ValueError, TypeError, AttributeError):
+        held = json.loads(result[result.rindex(quotes.START) :])
+        if all(each.keys() == {"date", "from", "text"} for each in held):
+            return [
+                (date.fromisoformat(q["date"]), q["text"].replace("\x00", "\ufffd")) for q in held
+            ]
+    return []
+
+
+def _texts(
+    connection: Connection, passages: Passages, rows: Select[Any], which: ColumnElement[bool]
+) -> Iterator[_Text]:
+    table, messages = passages.tables.passages, passages.history.table
+    own = table.c.id, table.c.created_at, table.c.kind, table.c.text
+    query = (
+        select(*own, messages.c.role, messages.c.name, messages.c.text)
+        .select_from(table.outerjoin(messages, passages.is_message))
+        .where(tuple_(*passages.tables.parent_key).in_(rows), which)
+        .order_by(table.c.id)
+    )
+    for id, created_at, kind, noted, role, name, said in connection.execute(query).all():
+        yield _Text(
+            id, created_at, name or role or kind, json.loads(noted) if noted else said or ""
+        )

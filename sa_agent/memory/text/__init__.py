@@ -1,0 +1,1 @@
+"""Reading text with no model: its terms for the index, and what a query asks for."""
