@@ -1,7 +1,7 @@
 import pytest
 
 from examples import finance
-from sa_agent.memory.terms import terms_of
+from sa_agent.memory.text.terms import terms_of
 from sa_agent.testing import call, use_model
 from tests.support.apps import StrictModel, new_database
 

@@ -2,55 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from datetime import date
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
 
-from ..text.question import Question
-from ..text.terms import spellings, words_of
+from ..text.terms import words_of
+from .matches import Matches
 from .reading import READ, Text
 
 # The share of their words that two texts have in common.
 _STATEMENTS, _QUESTIONS = 0.85, 0.5
+_SHORT = 6
+_SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)")
 
 
-def without_copies(
-    texts: Sequence[Text], question: Question, days: Mapping[date, float]
-) -> list[Text]:
+def without_copies(texts: Sequence[Text], matches: Matches) -> list[Text]:
     """The best first. The newest copy stands for all, since something else may lie between."""
-    kept: list[Text] = []
-    asked = frozenset(question.terms)
-    for text in sorted(texts, key=lambda t: (days.get(t.created_at.date(), 0), t.when))[::-1]:
-        if newer := next((other for other in kept if _is_a_copy(text, other, asked)), None):
+    alike: dict[object, list[Text]] = defaultdict(list)
+    for text in sorted(texts, key=lambda t: (matches.days.get(t.day, 0), t.when), reverse=True):
+        found_by = (has.get(text.spot, ()) for has in (matches.words.held, matches.identified))
+        kept = alike[text.kind, text.name, *map(frozenset, found_by)]
+        if newer := next((other for other in kept if _is_a_copy(text, other)), None):
             newer.score = max(newer.score, text.score)
         else:
             kept.append(text)
-    return sorted(kept, key=lambda text: (text.score, text.when), reverse=True)
+    return sorted(chain(*alike.values()), key=lambda text: (text.score, text.when), reverse=True)
 
 
-def _is_a_copy(one: Text, other: Text, asked: frozenset[str]) -> bool:
-    if one.name != other.name or one.kind != other.kind:
+def _is_a_copy(one: Text, other: Text) -> bool:
+    if not _may_be_alike(one, other):
         return False
     if max(len(one.text), len(other.text)) > READ:
         return one.text == other.text
-    if one.asks != other.asks or not 0.4 < (one.length + 2) / (other.length + 2) < 2.5:
+    if one.asks != other.asks:
         return False
     common, differing = len(one.stems & other.stems), one.stems ^ other.stems
     if not differing:  # "from Rome to Oslo" is not "from Oslo to Rome"
-        return one.gist == other.gist and _particulars(one, True) == _particulars(other, True)
-    if not asked.isdisjoint(differing):
-        return False
+        return one.gist == other.gist and _signs(one) == _signs(other)
     if one.asks:
         return common - 1 >= _QUESTIONS * (common - 1 + len(differing))
     is_alike = common >= _STATEMENTS * (common + len(differing))
     return is_alike and _particulars(one) == _particulars(other)
 
 
-def _particulars(text: Text, only_signs: bool = False) -> list[str]:
+def _may_be_alike(one: Text, other: Text) -> bool:
+    """Far quicker to tell."""
+    fewest = min(len(one.runs), len(other.runs))
+    return fewest <= _SHORT or 3 * len(one.runs & other.runs) > fewest
+
+
+def _signs(text: Text) -> list[str]:
+    return [] if text.asks else _SIGN.findall(text.text)
+
+
+def _particulars(text: Text) -> list[str]:
     """What makes two letters from one template two facts: numbers, names, a "not"."""
-    if only_signs:
-        return [sign for sign in text.text if sign in "-+<>$€£¥%"] if not text.asks else []
-    return [
-        spellings(word, ())[0]
+    return _signs(text) + [
+        word.lower()
         for at, word in enumerate(words_of(text.text))
         if (at and not word.islower()) or not word.isalpha() or word in text.lists.negations
     ]

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-_K1, _B = 1.2, 0.5
+K1, _B = 1.2, 0.5
 
-#: A message by its row's key and its ``seq``, or any other passage by None and its id.
-Spot = tuple[tuple[Any, ...] | None, int]
+#: A passage's place, as one number. Messages that follow each other in a row have numbers that
+#: do, and any other passage has its id, negated.
+Spot = int
 
 
-class Sitting(NamedTuple):
-    """One row's messages of one day, in UTC. With no ``row``, some of that day's notes."""
+@dataclass(eq=False, slots=True)
+class Sitting:
+    """One row's messages of one day, in UTC. With no ``first``, some of that day's notes."""
 
-    row: tuple[Any, ...] | None
     day: date
-    first: int
-    last: int
+    first: Spot
+    last: Spot
     size: int
     length: int
 
@@ -51,44 +52,36 @@ class Corpus:
         self.sittings = sittings
         self.size = sum(sitting.size for sitting in sittings)
         self.mean_length = max(sum(sitting.length for sitting in sittings) / (self.size or 1), 1)
-        of_messages = [sitting for sitting in sittings if sitting.row is not None]
+        self._in_order = talks = sorted((s for s in sittings if s.first), key=lambda s: s.first)
+        self._firsts = [sitting.first for sitting in talks]
         #: A note is a sitting to itself.
-        self.sitting_count = len(of_messages) + self.size - sum(s.size for s in of_messages)
-        self._mean_sitting = max(sum(s.length for s in of_messages) / (len(of_messages) or 1), 1)
-        self._by_row: dict[Any, list[Sitting]] = defaultdict(list)
-        for sitting in sorted(of_messages, key=lambda sitting: sitting.first):
-            self._by_row[sitting.row].append(sitting)
-        self._firsts = {row: [s.first for s in held] for row, held in self._by_row.items()}
+        self.sitting_count = len(talks) + self.size - sum(sitting.size for sitting in talks)
+        self._mean_sitting = max(sum(sitting.length for sitting in talks) / (len(talks) or 1), 1)
+        self._reach = list(accumulate((sitting.last for sitting in talks), max))
 
     def sitting_of(self, spot: Spot) -> Sitting | None:
-        row, seq = spot
-        if row is None:
+        at = bisect_right(self._firsts, spot) - 1
+        if at < 0 or self._reach[at] < spot:
             return None
-        # Messages that were added with their own dates may lie inside another day's.
-        for at in reversed(range(bisect_right(self._firsts.get(row, ()), seq))):
-            if (sitting := self._by_row[row][at]).last >= seq:
-                return sitting
-        return None
+        while self._in_order[at].last < spot:  # messages added with older dates lie inside a day
+            at -= 1
+        return self._in_order[at]
 
     def length_penalty(self, length: Any) -> Any:
         """Of a number, or of a SQL expression."""
-        return _K1 * (1 - _B) + length * (_K1 * _B / self.mean_length)
+        return K1 * (1 - _B) + length * (K1 * _B / self.mean_length)
 
-    def sitting_penalty(self, sitting: Sitting | None) -> float:
-        return _K1 * (0.25 + 0.75 * sitting.length / self._mean_sitting) if sitting else _K1
+    def sitting_penalty(self, sitting: Sitting | Spot) -> float:
+        share = sitting.length / self._mean_sitting if isinstance(sitting, Sitting) else 1
+        return K1 * (0.25 + 0.75 * share)
 
 
 def rarity(holding: float, among: int) -> float:
     return math.log(1 + (max(among - holding, 0) + 0.5) / (holding + 0.5))
 
 
-def saturated(count: float) -> float:
-    """Of a count that is divided by its length penalty."""
-    return (_K1 + 1) * count / (count + 1)
-
-
-def distribution(values: Sequence[float], size: int) -> tuple[float, float]:
+def distribution(values: Collection[float], size: int) -> tuple[float, float]:
     """The mean and standard deviation of ``size`` values, of which the rest are 0."""
     mean = sum(values) / max(size, 1)
-    variance = sum(value * value for value in values) / max(size, 1) - mean * mean
+    variance = math.hypot(*values) ** 2 / max(size, 1) - mean * mean
     return mean, math.sqrt(variance) if variance > 1e-12 else 1.0

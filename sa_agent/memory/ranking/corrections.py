@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..text.question import Word
 from ..text.terms import pieces_of, spellings, words_of
@@ -20,10 +20,10 @@ _SENTENCE = re.compile(r"(?<=[.!?])\s+")
 
 
 def corrections_first(
-    texts: Sequence[Text], matches: Matches, relevance: Callable[[Text], float]
+    texts: Sequence[Text], matches: Matches, relevance: Mapping[Text, float]
 ) -> list[Text]:
     ordered = list(texts)
-    answers = [text for text in texts[:_BEST] if not text.asks and relevance(text) >= _ABOUT]
+    answers = [text for text in texts[:_BEST] if relevance[text] >= _ABOUT and not text.asks]
     # Oldest first, so that the correction of a correction ends above both.
     pending = sorted(answers, key=lambda text: text.when)
     while pending:
@@ -38,33 +38,42 @@ def corrections_first(
 
 
 def _corrects(new: Text, old: Text, matches: Matches) -> bool:
-    if new.when <= old.when or not _may_overrule(new, old) or new.asks:
+    if not (new.when > old.when and _supersedes(new, old, matches) and _may_overrule(new, old)):
         return False
-    fits = [matches.days.get(text.created_at.date(), 0) for text in (new, old)]
-    if fits[0] < fits[1] or any(old.spot in has and new.spot not in has for has in matches.wholes):
-        return False
-    row, seq = new.spot
-    follows_it = row is not None and row == old.spot[0] and seq - old.spot[1] <= 2
-    if follows_it and not new.lists.retractions.isdisjoint(new.words[:5]):
-        return True  # "Sorry, I meant 1243"
-    subject = [word for word, counts in matches.counts.items() if old.spot in counts]
-    if subject and all(new.spot in matches.counts[word] for word in subject):
+    fits_as_well = matches.days.get(new.day, 0) >= matches.days.get(old.day, 0)
+    is_of_the_same = matches.identified.get(new.spot, set()) >= matches.identified.get(
+        old.spot, set()
+    )
+    return fits_as_well and is_of_the_same and not new.asks
+
+
+def _supersedes(new: Text, old: Text, matches: Matches) -> bool:
+    if 0 < new.spot - old.spot <= 2 and new.spot > 0 and _retracts(new):
+        return True
+    held, meaning = matches.words.held, matches.meaning
+    if (subject := held.get(old.spot)) and new.spot in held and subject <= held[new.spot]:
         return _tells_of_a_change(new, subject) or _restates(new, old, subject)
-    is_as_near = matches.cosine(new.spot) > max(matches.cosine(old.spot) - _SLACK, _SLACK)
-    return is_as_near and _tells_of_a_change(new, None)
+    if not meaning or meaning.of(new.spot) < max(meaning.of(old.spot) - _SLACK, _SLACK):
+        return False
+    return _tells_of_a_change(new, None)
+
+
+def _retracts(text: Text) -> bool:
+    """As "Sorry, I meant 1243" does."""
+    return not text.lists.retractions.isdisjoint(text.words[:4])
 
 
 def _may_overrule(new: Text, old: Text) -> bool:
     """An assistant that repeats a user's old address does not make it the new one."""
     if new.kind == old.kind:
         return new.name == old.name
-    is_told = new.kind == "user" or (new.spot[0] is None and new.kind != "summary")
+    is_told = new.kind == "user" or (new.spot < 0 and new.kind != "summary")
     return is_told and not (new.name and old.name and old.kind != "tool")
 
 
-def _tells_of_a_change(text: Text, subject: list[Word] | None) -> bool:
+def _tells_of_a_change(text: Text, subject: set[Word] | None) -> bool:
     """In the sentence that has the subject, or at the start: "Correction. It is 98"."""
-    if not text.lists.retractions.isdisjoint(text.words[:3]):
+    if _retracts(text):
         return True
     if text.lists.changes.isdisjoint(text.words):
         return False
@@ -76,16 +85,11 @@ def _tells_of_a_change(text: Text, subject: list[Word] | None) -> bool:
     )
 
 
-def _restates(new: Text, old: Text, subject: list[Word]) -> bool:
-    """Whether both begin a sentence about the subject alike: "My address is", "I live in"."""
-    return not _openings(new, subject).isdisjoint(_openings(old, subject))
+def _restates(new: Text, old: Text, subject: set[Word]) -> bool:
+    """Whether both have three words around the subject: "My address is", "I live in"."""
+    return any(_is_of(subject, middle, new) for _, middle, _ in new.phrases & old.phrases)
 
 
-def _openings(text: Text, subject: list[Word]) -> set[tuple[str, ...]]:
-    runs = zip(text.words, text.words[1:], text.words[2:], strict=False)
-    return {run for run in runs if _is_of(subject, run[1], text)}
-
-
-def _is_of(subject: list[Word], word: str, text: Text) -> bool:
+def _is_of(subject: set[Word], word: str, text: Text) -> bool:
     terms = {term for piece in pieces_of(word) for term in spellings(piece, text.languages)}
     return any(not terms.isdisjoint(each) for each in subject)

@@ -29,19 +29,14 @@ class Ranked(NamedTuple):
 def ranked(texts: Sequence[Text], matches: Matches) -> list[Ranked]:
     """The nth text gets the nth best plain score, so that ``min_score`` has a steady meaning."""
     _find_identifiers(texts, matches)
-    speaker = _speaker(texts, matches)
+    speaker, relevance = _speaker(texts, matches), Relevance(matches)
     for text in texts:
         text.score = _score(text, matches, speaker)
-    relevance = Relevance(matches)
-
-    def relevance_of(text: Text) -> float:
-        has_one = any(text.spot in has for has in matches.wholes)
-        return 1.0 if has_one else relevance.of(text.spot, text.created_at.date())
-
-    distinct = without_copies(texts, matches.question, matches.days)
-    ordered = corrections_first(distinct, matches, relevance_of)
+    distinct = without_copies(texts, matches)
+    shares = {text: relevance.of(text.spot, text.day) for text in distinct}
+    ordered = corrections_first(distinct, matches, shares)
     scores = sorted((_plain(text, matches, speaker) for text in ordered), reverse=True)
-    return [Ranked(t.spot, s, relevance_of(t)) for t, s in zip(ordered, scores, strict=True)]
+    return [Ranked(t.spot, score, shares[t]) for t, score in zip(ordered, scores, strict=True)]
 
 
 def _score(text: Text, matches: Matches, speaker: str | None) -> float:
@@ -49,8 +44,7 @@ def _score(text: Text, matches: Matches, speaker: str | None) -> float:
     length = math.log(min(max(against_mean, 0.2), 2))
     return (
         matches.score(text.spot)
-        + weights.IDENTIFIER * sum(text.spot in has for has in matches.wholes)
-        + weights.EVERY_WORD * (matches.has_every_word(text.spot) and not text.asks)
+        + weights.EVERY_WORD * (matches.words.has_all(text.spot) and not text.asks)
         + weights.SPEAKER * (speaker is not None and text.name == speaker)
         + weights.FOLLOWS_A_QUESTION * text.follows_a_question
         + weights.ENDS_IN_A_QUESTION * text.ends_in_a_question
@@ -66,13 +60,12 @@ def _plain(text: Text, matches: Matches, speaker: str | None) -> float:
 
 def _find_identifiers(texts: Sequence[Text], matches: Matches) -> None:
     """Passages of the first rules have no terms for them."""
-    if not (wanted := matches.question.identifiers):
+    if not any(matches.question.wholes.values()):
         return
     for text in texts:
-        if text.spot in matches.passages and " " in matches.passages[text.spot].copy:
-            within = identifiers_within(text.text)
-            for found in within.intersection(wanted):
-                matches.counts[whole(found)][text.spot] = 1
+        if (passage := matches.passages.get(text.spot)) and passage.copy == passage.terms:
+            for word in matches.question.wholes.keys() & map(whole, identifiers_within(text.text)):
+                matches.identify(text.spot, word)
 
 
 def _speaker(texts: Sequence[Text], matches: Matches) -> str | None:

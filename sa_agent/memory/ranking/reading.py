@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from itertools import pairwise
 
@@ -36,13 +36,26 @@ class Text:
     def lists(self) -> Vocabulary:
         return vocabulary(self.languages)
 
-    @property
+    @cached_property
     def when(self) -> tuple[datetime, int]:
-        return self.created_at, self.spot[1]
+        return self.created_at, abs(self.spot)
+
+    @property
+    def day(self) -> date:
+        return self.created_at.date()
+
+    @cached_property
+    def runs(self) -> frozenset[str]:
+        """What lies between its spaces."""
+        return frozenset(self.text[:READ].lower().split())
 
     @cached_property
     def words(self) -> list[str]:
         return words_of(self.text[:READ].lower())
+
+    @cached_property
+    def phrases(self) -> set[tuple[str, str, str]]:
+        return set(zip(self.words, self.words[1:], self.words[2:], strict=False))
 
     @cached_property
     def gist(self) -> list[str]:

@@ -7,57 +7,48 @@ from __future__ import annotations
 
 from collections import defaultdict
 from datetime import date
-from statistics import median
 
+from ..text.question import Word
 from .corpus import Spot, rarity
 from .matches import Matches
 
-# The message after one with a word is often its answer.
-_PRESENCE = {0: 1.0, -1: 0.6, 1: 0.3}
-# A short history is weighed as if it were the start of a longer one, since it cannot show yet
-# which words are common or how alike two unrelated texts are.
+# The message after one with a word is often its answer. The weakest first.
+_PRESENCE = ((1, 0.3), (-1, 0.6), (0, 1.0))
+# A short history is weighed as the start of a longer one: it cannot show yet what is common.
 _UNSEEN = 50
-_FEWEST_COSINES = 5
 
 
 class Relevance:
     def __init__(self, matches: Matches) -> None:
         self._matches = matches
-        question, size = matches.question, matches.corpus.size + _UNSEEN
-        self._weights = {word: rarity(max(n, 1), size) for word, n in matches.holding.items()}
-        self._date = rarity(max(matches.dated, 1), size)
-        self._sentences = defaultdict(list)
+        question, words, size = matches.question, matches.words, matches.corpus.size + _UNSEEN
+        self._weights: dict[int, dict[Word, float]] = defaultdict(dict)
+        self._dates: dict[int, list[Word]] = defaultdict(list)
+        self._date_weight = rarity(max(matches.dated, 1), size)
         for word, sentence in question.words.items():
-            self._sentences[sentence].append(word)
-        cosines = matches.meaning.sample if matches.meaning else []
-        self._usual = median(cosines) if len(cosines) >= _FEWEST_COSINES else 0
+            if word in question.date_words:
+                self._dates[sentence].append(word)
+            elif word not in words.pieces:
+                self._weights[sentence][word] = rarity(max(words.holding[word], 1), size)
 
     def of(self, spot: Spot, day: date) -> float:
-        return min(max(self.by_words(spot, day), self._by_meaning(spot)), 1)
-
-    def by_words(self, spot: Spot, day: date) -> float:
-        """The share that it has of one sentence's words, each weighed by its rarity."""
-        matches, (row, seq), best = self._matches, spot, 0.0
-        near = [((row, seq + step), share) for step, share in _PRESENCE.items() if row or not step]
-        for words in self._sentences.values():
-            held = total = 0.0
-            dated = []
-            for word in words:
-                counts = matches.counts[word]
-                share = max((share for place, share in near if place in counts), default=0)
-                if word in matches.question.date_words:
-                    dated.append(share)
-                else:
-                    held, total = held + share * self._weights[word], total + self._weights[word]
-            if dated:  # one thing, which a passage can be of or speak of
-                held += self._date * max(matches.days.get(day, 0), sum(dated) / len(dated))
-                total += self._date
-            best = max(best, held / total)
-        return best
-
-    def _by_meaning(self, spot: Spot) -> float:
-        """How far it is on the way from the usual cosine to 1. Models differ in what is usual."""
-        meaning = self._matches.meaning
-        if not meaning or spot not in meaning.found:
-            return 0
-        return (meaning.found[spot] - self._usual) / max(1 - self._usual, 1e-3)
+        """The best of its meaning's, and of its share of one sentence's words by their rarity."""
+        matches = self._matches
+        if spot in matches.identified:
+            return 1
+        has = {
+            word: share
+            for step, share in (_PRESENCE if spot > 0 else _PRESENCE[-1:])
+            for word in matches.words.held.get(spot + step, ())
+        }
+        shares = [matches.meaning.relevance(spot) if matches.meaning else 0, 0]
+        for sentence in {*self._weights, *self._dates}:
+            weights = self._weights[sentence]
+            held = sum(share * weights.get(word, 0) for word, share in has.items())
+            total = sum(weights.values())
+            if dated := self._dates.get(sentence):  # a passage can be of a day, or speak of it
+                spoken = sum(has.get(word, 0) for word in dated) / len(dated)
+                held += self._date_weight * max(matches.days.get(day, 0), spoken)
+                total += self._date_weight
+            shares.append(held / total)
+        return min(max(shares), 1)

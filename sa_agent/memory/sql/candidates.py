@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from functools import reduce
 from itertools import groupby
 from operator import add
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Select, Text, case, cast, func, or_
+from sqlalchemy import ColumnElement, Executable, Text, case, cast, func, or_
 
 from ...sql.expressions import StartOfDay
-from ..ranking.corpus import Corpus, Passage, Sitting, Spot, rarity
+from ..ranking.corpus import Corpus, Passage, Sitting, rarity
 from ..search import MESSAGE
 from ..text.passage import as_searched
 from ..text.question import Question, Word
 from .owner import RowTransactions
+from .places import Places
 from .tables import RecallTables
 
 #: Up to this many passages, reading them is quicker than the full-text index, which has every
@@ -28,23 +29,14 @@ _MOST_RANGES = 100
 
 
 class Candidates:
-    """``places`` selects the passages searched, and ``spot`` reads one from a result."""
-
-    def __init__(
-        self,
-        transactions: RowTransactions,
-        tables: RecallTables,
-        places: Select[Any],
-        spot: Callable[[Sequence[Any]], Spot],
-    ) -> None:
+    def __init__(self, transactions: RowTransactions, tables: RecallTables, places: Places) -> None:
         self._transactions = transactions
         self._tables = tables
         self._places = places
-        self._spot = spot
         self._c = tables.passages.c
         self._terms = cast(self._c.terms, Text)
-        self._query = places.add_columns(self._c.created_at, self._c.length, self._terms)
         self.corpus = Corpus(self._sittings())
+        self._query = places.query.add_columns(self._c.created_at, self._c.length, self._terms)
         #: How many passages have each word, if not all of those were read.
         self.holding: dict[Word, int] | None = None
         self.rows: dict[int, Any] = {}
@@ -56,13 +48,15 @@ class Candidates:
         c = self._c
         groups = (c.kind, StartOfDay(c.created_at), *self._tables.parent_key)
         totals = func.min(c.seq), func.max(c.seq), func.count(), func.sum(c.length)
-        query = self._places.with_only_columns(*totals, *groups).group_by(*groups)
-        return [
-            Sitting(
-                tuple(key) if kind == MESSAGE else None, day.date(), first, last, n, int(length)
-            )
-            for first, last, n, length, kind, day, *key in self._all(query)
-        ]
+        query = self._places.query.with_only_columns(*totals, *groups).group_by(*groups)
+        sittings, rows = [], set()
+        for first, last, size, length, kind, day, *key in self._all(query):
+            rows.add(tuple(key))
+            start = self._places.of_message(tuple(key), 0) if kind == MESSAGE else None
+            first, last = (start + first, start + last) if start else (0, 0)
+            sittings.append(Sitting(day.date(), first, last, size, int(length)))
+        self._places.name_rows(rows)
+        return sittings
 
     def find(self, question: Question, days: Mapping[date, float], wanted: int) -> list[Passage]:
         dialect, passages, terms = self._transactions.dialect, self._tables.passages, question.terms
@@ -71,7 +65,7 @@ class Candidates:
         else:
             self._take(self._query.where(or_(dialect.holds_any(passages, terms), *self._on(days))))
         return [
-            Passage(self._spot(row), row[-3].date(), row[-2], *as_searched(row[-1], row[-3]))
+            Passage(self._places.spot(row), row[-3].date(), row[-2], *as_searched(row[-1], row[-3]))
             for row in self.rows.values()
         ]
 
@@ -86,14 +80,16 @@ class Candidates:
         dialect, corpus = transactions.dialect, self.corpus
         matches = dialect.matches_any(passages, question.terms, transactions.has_run_writes)
         holds = {word: dialect.holds_any(passages, word) for word in question.words}
-        counts = self._places.with_only_columns(*(func.count(case((h, 1))) for h in holds.values()))
+        counts = self._places.query.with_only_columns(
+            *(func.count(case((h, 1))) for h in holds.values())
+        )
         self.holding = dict(zip(holds, self._all(counts.where(matches))[0], strict=True))
         # The best by BM25, were no word repeated. An identifier outweighs any length.
         weight = {word: rarity(count, corpus.size) for word, count in self.holding.items()}
         rough = reduce(add, (case((holds[word], weight[word]), else_=0.0) for word in holds))
         order = [(rough / (1 + corpus.length_penalty(c.length))).desc(), c.id.desc()]
-        if question.wholes:
-            order.insert(0, case((or_(*map(holds.__getitem__, question.wholes)), 0), else_=1))
+        if rare := [word for word in question.wholes if self.holding[word] < limit / 2]:
+            order.insert(0, case((or_(*map(holds.__getitem__, rare)), 0), else_=1))
         best = self._query.order_by(*order).limit(limit)
         rows = self._take(best.where(matches))
         copies = [terms for terms, n in Counter(row[-1] for row in rows).items() if n > 1]

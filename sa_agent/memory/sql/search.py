@@ -6,13 +6,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import eq
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Text, and_, cast, or_, select, tuple_
+from sqlalchemy import ColumnElement, Row, Text, and_, cast, or_
 
 from ...sql.expressions import among, contains
 from ...sql.history import to_entry
-from ...sql.tables import key_values
 from ...state.encoding import unpack
 from ..notes import without_key
 from ..ranking import reading
@@ -23,6 +23,7 @@ from ..search import MESSAGE, SUMMARY, Found, Hit, Search
 from .candidates import Candidates
 from .owner import Owner
 from .passages import Passages
+from .places import Places
 from .similarity import Comparison
 
 #: How many texts are read beyond those asked for, and how often, if copies leave too few.
@@ -34,20 +35,19 @@ class OneSearch:
     def __init__(self, passages: Passages, owner: Owner, search: Search) -> None:
         self._passages = passages
         self._tables = tables = passages.tables
-        self._c = c = tables.passages.c
-        self._owner = owner
+        self._c = tables.passages.c
         self._search = search
         self._transactions = owner.transactions
         self._connection = owner.transactions.connection()
-        self._key_end = 3 + len(tables.parent_key)
-        self._places = select(c.id, c.kind, c.seq, *tables.parent_key).where(*self._scope(search))
+        rows = owner.searched() if search.whole_owner else owner.this_row()
+        self._places = Places(tables, rows, self._filters(search))
         if search.metadata:
-            self._places = self._places.where(self._has_metadata())
+            self._places.narrow(self._has_metadata())
         self._rows: dict[Spot, Row[Any]] = {}
 
     def run(self) -> list[Found]:
         search, question = self._search, self._search.question
-        candidates = Candidates(self._transactions, self._tables, self._places, self._spot)
+        candidates = Candidates(self._transactions, self._tables, self._places)
         if not (corpus := candidates.corpus).size:
             return []
         every = {sitting.day for sitting in corpus.sittings} if question.periods else ()
@@ -55,9 +55,7 @@ class OneSearch:
         wanted = search.k + _SHORTLIST
         passages, meaning = candidates.find(question, days, wanted), None
         if search.vector is not None:
-            compare = Comparison(
-                self._connection, self._tables, self._places, self._spot, search.vector
-            )
+            compare = Comparison(self._connection, self._tables, self._places, search.vector)
             meaning = compare.run(corpus.size, candidates.rows.keys(), wanted)
         matches = Matches(question, corpus, passages, candidates.holding, days, meaning)
         shortlist = matches.shortlist(wanted * _ROUNDS)
@@ -73,12 +71,9 @@ class OneSearch:
         floor = self._search.min_score
         return (floor is None or hit.score >= floor) and hit.relevance >= self._search.min_relevance
 
-    def _scope(self, search: Search) -> list[ColumnElement[bool]]:
+    def _filters(self, search: Search) -> list[ColumnElement[bool]]:
         c, parent = self._c, self._tables.parent_key
-        values = key_values(parent, self._transactions.key)
-        this_row = and_(*(c[name] == value for name, value in values.items()))
-        rows = self._owner.searched() if search.whole_owner else self._owner.this_row()
-        conditions: list[Any] = [tuple_(*parent).in_(rows)]
+        conditions: list[Any] = []
         if search.kinds is not None:
             conditions.append(c.kind.in_(sorted(search.kinds)))
         if search.since is not None:
@@ -86,6 +81,7 @@ class OneSearch:
         if search.until is not None:
             conditions.append(c.created_at < search.until)
         if search.shown_from is not None:
+            this_row = and_(*map(eq, parent, self._transactions.key.values()))
             shown = or_(c.kind == SUMMARY, and_(c.kind == MESSAGE, c.seq >= search.shown_from))
             conditions.append(~and_(this_row, shown))
         return conditions
@@ -96,8 +92,8 @@ class OneSearch:
         plain = [x for pair in wanted.items() for x in pair if isinstance(x, str)]
         ids = []
         for column, query in (
-            (c["metadata"], self._places),
-            (history.c["metadata"], self._places.join(history, self._passages.is_message)),
+            (c["metadata"], self._places.query),
+            (history.c["metadata"], self._places.query.join(history, self._passages.is_message)),
         ):
             may_have = (contains(cast(column, Text), x) for x in plain if _PLAIN.fullmatch(x))
             query = query.with_only_columns(c.id, column).where(column.is_not(None), *may_have)
@@ -105,33 +101,29 @@ class OneSearch:
             ids += [id for id, held in rows if self._search.accepts(unpack(held) or {})]
         return among(c.id, ids)
 
-    def _spot(self, row: Any) -> Spot:
-        """From a row that starts with the id, the kind, the seq and the parent's key."""
-        return (row[3 : self._key_end], row[2]) if row[1] == MESSAGE else (None, row[0])
-
     def _read(self, spots: Sequence[Spot]) -> Iterator[reading.Text]:
-        c, parent, history = self._c, self._tables.parent_key, self._passages.history
-        languages, places = self._search.languages, self._places.add_columns(c.length)
-        if said := [(*row, seq) for row, seq in spots if row is not None]:
+        c, history = self._c, self._passages.history
+        languages, places = self._search.languages, self._places.query.add_columns(c.length)
+        if said := [spot for spot in spots if spot > 0]:
             query = (
                 places.add_columns(self._passages.follows_a_question, *history.text_columns)
                 .join(history.table, self._passages.is_message)
-                .where(tuple_(*parent, c.seq).in_(said))
+                .where(self._places.at(said))
             )
             for row in self._connection.execute(query).all():
-                self._rows[spot := self._spot(row)] = row
+                self._rows[spot := self._places.spot(row)] = row
                 told = row.text, row.role, row.name, row.created_at, row.length, bool(row.follows)
                 yield reading.Text(spot, *told, languages)
-        if noted := [id for row, id in spots if row is None]:
+        if noted := [-spot for spot in spots if spot < 0]:
             query = places.add_columns(c.text, c["metadata"], c.created_at).where(c.id.in_(noted))
             for row in self._connection.execute(query).all():
-                self._rows[spot := self._spot(row)] = row
+                self._rows[spot := self._places.spot(row)] = row
                 told = json.loads(row.text), row.kind, None, row.created_at, row.length, False
                 yield reading.Text(spot, *told, languages)
 
     def _found(self, hit: Ranked) -> Found:
         row = self._rows[hit.spot]
-        key = tuple(row[3 : self._key_end])
+        key = self._places.key(row)
         message, note_key = None, None
         if row.kind == MESSAGE:
             names = [column.name for column in self._passages.history.text_columns]

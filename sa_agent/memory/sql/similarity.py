@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from base64 import b64decode
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, Select, literal_column, select
@@ -14,6 +14,7 @@ from ...sql.dialects import support_for
 from ...sql.dialects.base import VectorSupport
 from ..ranking.corpus import Similarities, Spot
 from ..search import Vector
+from .places import Places
 from .tables import RecallTables
 
 log = logging.getLogger("sa_agent")
@@ -25,24 +26,21 @@ _SAMPLE = 500
 
 
 class Comparison:
-    """``passages`` selects the places of those searched; ``spot`` reads one from a result."""
-
     def __init__(
         self,
         connection: Connection,
         tables: RecallTables,
-        passages: Select[Any],
-        spot: Callable[[Sequence[Any]], Spot],
+        places: Places,
         vector: Vector,
     ) -> None:
         assert tables.vectors is not None
         self._connection = connection
         self._tables = tables
         self._vectors = vectors = tables.vectors
-        self._spot = spot
+        self._spot = places.spot
         self._vector = vector
         self._size = len(vector.values)
-        self._joined = passages.join(vectors, vectors.c.passage_id == tables.passages.c.id)
+        self._joined = places.query.join(vectors, vectors.c.passage_id == tables.passages.c.id)
         # A literal, or the planner could not match it with a partial index.
         size: Any = literal_column(str(self._size))
         names = [vector.embedder, vector.formerly or vector.embedder]

@@ -32,7 +32,7 @@ def identifiers_within(text: str) -> set[str]:
     text = fold(text).translate(_DASHES)
     found = set(_telephones(text))
     for run in _RUN.findall(text):
-        if not run.isalpha():
+        if not run.isalnum():  # which is a word too
             steps = {run, *_STEP.split(run), run.partition("@")[2], run.partition("?")[0]}
             steps |= {_EXTENSION.sub("", step) for step in steps if "@" not in step}
             found.update(_spelling(step) for step in steps if _is_one(step))

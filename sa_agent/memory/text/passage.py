@@ -4,7 +4,7 @@ A term's first letter says what it is of:
 
 - ``t``, a word or an identifier, and ``s``, a word of the speaker's name;
 - ``c``, or ``q`` if the text is a question: what it has in common with its copies;
-- ``k``, a note's key;
+- ``u``, a note's key;
 - ``v``, the rules and languages that made the rest.
 """
 
@@ -29,12 +29,15 @@ from .terms import (
 )
 from .vocabulary import vocabulary
 
+ASKS = "q"
+
 _RULES = 2
 _MOST_REPEATS = 4
 # PostgreSQL's tsvector ends at 1 MB.
 _MOST_TERMS = 50_000
 _MOST_IDENTIFIERS = 5_000
-_COPY = re.compile(r"\b[cq][a-z2-7]{8}")
+# It is written first, and it sorts first, which is how PostgreSQL gives it back.
+_COPY = re.compile(r"'?([cq][a-z2-7]{8})")
 _IDLE = frozenset(["the", "please", "again", "just", "really", "sorry", "oh", "um"])
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -61,10 +64,11 @@ def index_entry(
             length += count
             for each in spellings(piece, languages):
                 counts[each] += count
-    terms = [version(languages), _copy_term(text, speaker, languages)]
+    terms = [_copy_term(text, speaker, languages), version(languages)]
     terms += map(as_speaker, terms_of(speaker or ""))
     terms += [key_term(key)] if key else []
-    terms += (whole(found)[0] for found in sorted(identifiers_within(text))[:_MOST_IDENTIFIERS])
+    wholes = (whole(found)[0] for found in sorted(identifiers_within(text))[:_MOST_IDENTIFIERS])
+    terms += (each for each in wholes if each not in counts)
     for repeat in range(1, _MOST_REPEATS + 1):
         terms += (
             f"{each}{repeat if repeat > 1 else ''}" for each in counts if counts[each] >= repeat
@@ -76,17 +80,13 @@ def words_in(text: str, question: Question, languages: Languages) -> set[Word]:
     """Those of the question that a text has."""
     pieces = (piece for word in set(words_of(text)) for piece in pieces_of(word))
     held = {each for piece in pieces for each in spellings(piece, languages)}
-    if question.identifiers:
+    if question.wholes:
         held.update(whole(found)[0] for found in identifiers_within(text))
     return {word for word in question.words if not held.isdisjoint(word)}
 
 
 def _copy_term(text: str, speaker: str | None, languages: Languages) -> str:
-    return term(f"{speaker}:{gist(text, languages)}", "q" if only_asks(text) else "c")
-
-
-def asks(copy: str) -> bool:
-    return copy.startswith("q")
+    return term(f"{speaker}:{gist(text, languages)}", ASKS if only_asks(text) else "c")
 
 
 def gist(text: str, languages: Languages) -> list[str]:
@@ -111,7 +111,7 @@ def as_speaker(word: str) -> str:
 
 
 def key_term(key: str) -> str:
-    return term(key, "k")
+    return term(key, "u")
 
 
 def as_searched(terms: str, at: datetime) -> tuple[str, str]:
@@ -119,8 +119,8 @@ def as_searched(terms: str, at: datetime) -> tuple[str, str]:
 
     One with no ``c`` or ``q`` is from the first rules, which added the day, month and year.
     """
-    if copy := _COPY.search(terms):
-        return terms, copy[0]
+    if copy := _COPY.match(terms):
+        return terms, copy[1]
     held = sorted(terms.replace("'", "").split())
     for added in terms_of(f"{at.day} {_MONTHS[at.month - 1]} {at.year}"):
         if last := next((each for each in reversed(held) if each.startswith(added)), None):

@@ -55,20 +55,18 @@ class Question:
     words: dict[Word, int]
     #: Of the words, those that only name a date.
     date_words: frozenset[Word]
-    identifiers: list[str]
+    #: Of the words, the identifiers, each with those that are only its pieces.
+    wholes: dict[Word, list[Word]]
     periods: list[Period]
 
     @property
     def terms(self) -> list[str]:
         return list(dict.fromkeys(each for word in self.words for each in word))
 
-    @property
-    def wholes(self) -> list[Word]:
-        return list(map(whole, self.identifiers))
-
 
 def whole(identifier: str) -> Word:
-    return (term(f"={identifier}"),)
+    """One that is a single word has that word's term."""
+    return spellings(identifier[:64], ()) if identifier.isalnum() else (term(f"={identifier}"),)
 
 
 def only_asks(text: str) -> bool:
@@ -101,9 +99,14 @@ def read(text: str, languages: Languages, *, is_prompt: bool = False) -> Questio
     if len(listed := list(words.items())) > _MOST_WORDS:
         words = dict(listed[: _MOST_WORDS // 2] + listed[-_MOST_WORDS // 2 :])
     periods, rest = periods_in(text.lower(), languages)
-    dated = set(_as_words(every, languages)) - set(_as_words(words_of(rest), languages))
-    wholes = [found for found in dict.fromkeys(wholes) if whole(found) in words]
-    return Question(words, frozenset(dated if periods else ()), wholes, periods)
+    dated = set(_as_words(every, languages)) if periods else set()
+    dated.difference_update(_as_words(words_of(rest) if periods else [], languages))
+    pieces = {
+        whole(found): [p for p in _as_words(words_of(found), languages) if p != whole(found)]
+        for found in wholes
+        if whole(found) in words
+    }
+    return Question(words, frozenset(dated), pieces, periods)
 
 
 def _as_words(written: list[str], languages: Languages) -> Iterator[Word]:

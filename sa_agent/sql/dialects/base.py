@@ -209,12 +209,9 @@ class DialectSupport:
         """Around an UPDATE of these passages, where the index does not notice one."""
         return nullcontext()
 
-    def holds_term(self, passages: Table, term: str) -> ColumnElement[bool]:
-        return func.instr(passages.c.terms, term) > 0
-
     def holds_any(self, passages: Table, terms: Sequence[str]) -> ColumnElement[bool]:
         """By reading each passage."""
-        return or_(*(self.holds_term(passages, term) for term in terms))
+        return or_(*(func.instr(passages.c.terms, term) > 0 for term in terms))
 
     def matches_any(
         self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]

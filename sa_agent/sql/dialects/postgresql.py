@@ -170,17 +170,20 @@ class PostgreSQL(DialectSupport):
         name, target = index_names(self.dialect, table, schema, "terms")
         return SearchIndex(name.strip('"'), (f"CREATE INDEX {name} ON {target} USING gin (terms)",))
 
-    def holds_term(self, passages: Table, term: str) -> ColumnElement[bool]:
-        return passages.c.terms.bool_op("@@")(cast(literal(term), postgresql.TSQUERY))
-
     def holds_any(self, passages: Table, terms: Sequence[str]) -> ColumnElement[bool]:
-        # Wrapped, so that the planner does not see that the index would serve.
-        return func.coalesce(self.holds_term(passages, " | ".join(terms)), False)
+        # A subquery is parsed once, where a cast is for each passage. The outer function keeps the
+        # planner from seeing that the index would serve.
+        holds = passages.c.terms.bool_op("@@")(select(_any_of(terms)).scalar_subquery())
+        return func.coalesce(holds, False)
 
     def matches_any(
         self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
     ) -> ColumnElement[bool]:
-        return self.holds_term(passages, " | ".join(terms))
+        return passages.c.terms.bool_op("@@")(_any_of(terms))
+
+
+def _any_of(terms: Sequence[str]) -> ColumnElement[Any]:
+    return cast(literal(" | ".join(terms)), postgresql.TSQUERY)
 
 
 class PgVectorSupport:

@@ -1,0 +1,105 @@
+"""BM25 at three widths: a message with its neighbours, the stretch around it, its sitting."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from ..text.passage import ASKS, as_speaker
+from ..text.question import Question, Word
+from .corpus import K1, Corpus, Passage, Sitting, Spot, rarity
+
+# An answer often has none of the question's words, while the message that prompted it has them.
+SHARES = ((1, 0.45), (-1, 0.28), (2, 0.18), (-2, 0.14))
+_STRETCH = (-3, -2, -1, 1, 2, 3)
+# What some words are worth against others. In others' texts, a speaker's name is mostly "Thanks,
+# Ana". A piece of an identifier is what its near misses have too.
+_IDENTIFIER, _NAME, _PIECE = 2.0, 0.2, 0.2
+
+
+class Words:
+    """``holding`` counts the passages with each word, where ``passages`` has only some of them."""
+
+    def __init__(
+        self,
+        question: Question,
+        corpus: Corpus,
+        passages: Mapping[Spot, Passage],
+        holding: Mapping[Word, int] | None,
+    ) -> None:
+        self._corpus, self._passages = corpus, passages
+        #: How often each passage has each word.
+        self.counts = {word: self._count(word) for word in question.words}
+        #: Which of the words each passage has.
+        self.held: dict[Spot, set[Word]] = defaultdict(set)
+        for word, counts in self.counts.items():
+            for spot in counts:
+                self.held[spot].add(word)
+        self._findable = sum(map(bool, self.counts.values()))
+        #: The same for copies. All questions with every word are one, however they are put.
+        self.copy = {
+            spot: ASKS if self._echoes(passage) else passage.copy
+            for spot, passage in passages.items()
+        }
+        sizes = Counter(self.copy.values())
+        #: Copies share what one of them would give to the messages around it.
+        self.share = {spot: 1 / sizes[copy] for spot, copy in self.copy.items() if sizes[copy] > 1}
+        #: Of the first speaker whom the query names, what they have said.
+        self.said: set[Spot] = set()
+        #: The pieces of those identifiers that are there whole.
+        self.pieces = {p for word, its in question.wholes.items() if self.counts[word] for p in its}
+        self.holding: dict[Word, float] = {}
+        self.near: dict[Spot, float] = defaultdict(float)
+        self.stretch: dict[Spot, float] = defaultdict(float)
+        self.sitting: dict[Sitting | Spot, float] = defaultdict(float)
+        for word, counts in self.counts.items():
+            # Asking for something again and again does not make it a common word.
+            asked = (s for s in self.share if s in counts and self.copy[s].startswith(ASKS))
+            repeats = sum(1 - self.share[spot] for spot in asked)
+            self.holding[word] = (holding[word] if holding else len(counts)) - repeats
+            name = as_speaker(word[0])
+            said = {spot for spot in counts if name in passages[spot].terms}
+            self.said = self.said or said
+            worth = _NAME if said else _PIECE if word in self.pieces else 1
+            self._add(word, _IDENTIFIER if word in question.wholes else worth)
+
+    def _count(self, word: Word) -> dict[Spot, int]:
+        counts: dict[Spot, int] = {}
+        for term in word:
+            for passage in [each for each in self._passages.values() if term in each.terms]:
+                counts[passage.spot] = max(passage.terms.count(term), counts.get(passage.spot, 0))
+        return counts
+
+    def has_all(self, spot: Spot) -> bool:
+        """Of the words that any passage has."""
+        return spot in self.held and len(self.held[spot]) >= self._findable
+
+    def _echoes(self, passage: Passage) -> bool:
+        return passage.copy.startswith(ASKS) and self._findable > 1 and self.has_all(passage.spot)
+
+    def _add(self, word: Word, worth: float) -> None:
+        # Counts are shared before they saturate, so that a run of messages with one common
+        # word cannot add up to more than a rare one.
+        corpus = self._corpus
+        near: dict[Spot, float] = defaultdict(float)
+        stretch: dict[Spot, float] = defaultdict(float)
+        sittings: dict[Sitting | Spot, float] = defaultdict(float)
+        for spot, count in self.counts[word].items():
+            own = count / corpus.length_penalty(self._passages[spot].length)
+            near[spot] += own
+            stretch[spot] += own
+            share = self.share.get(spot, 1)
+            sittings[corpus.sitting_of(spot) or spot] += share * count
+            if spot > 0:
+                lent = share * own
+                for step, part in SHARES:
+                    near[spot + step] += part * lent
+                for step in _STRETCH:
+                    stretch[spot + step] += lent
+        weight = worth * (K1 + 1) * rarity(self.holding[word], corpus.size)
+        for sums, scores in ((near, self.near), (stretch, self.stretch)):
+            for spot, total in sums.items():
+                scores[spot] += weight * total / (total + 1)
+        weight = worth * (K1 + 1) * rarity(len(sittings), corpus.sitting_count)
+        for sitting, total in sittings.items():
+            self.sitting[sitting] += weight * total / (total + corpus.sitting_penalty(sitting))
