@@ -68,7 +68,8 @@ def test_the_recall_index(session):
     agent = session.get(InTable, 1).agent
     assert agent.recall("a parrot", 1)[0].text == "My parrots are loud"
     assert agent.recall("walnut", 1)[0].text == "Allergic to peanuts"
-    assert agent.reindex() == 0
+    assert (agent.reindex() > 0, agent.reindex()) == (True, 0)
+    assert agent.recall("walnut", 1)[0].text == "Allergic to peanuts"
 
 
 def test_a_saved_file():

@@ -194,3 +194,15 @@ def test_mistakes_are_named():
     for key, value, cause in ("", 1, "empty"), ("k", object(), "not JSON"), ("k" * 501, 1, "500"):
         with pytest.raises(InputError, match=cause):
             agent.remember(key, value)
+
+
+def test_one_large_fact_does_not_push_out_the_others():
+    model = ScriptedModel(default="ok")
+    agent = Agent(model=model, facts=True)
+    for n in range(20):
+        agent.remember(f"small {n}", "x" * 20)
+    agent.remember("fits beside them", "y" * 1000)
+    agent.remember("would fit alone", "z" * 3900)
+    agent.ask("Hi")
+    shown = model.requests[0].instructions
+    assert (shown.count("small"), "beside" in shown, "alone" in shown) == (20, True, False)

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import logging
 import re
@@ -12,42 +11,9 @@ from sqlalchemy.orm import object_session
 from sa_agent import Agent, ConfigError, InputError, Recall, tool
 from sa_agent.testing import call
 
+from .helpers import FILLER, bag_of_words, everything_stored, found, said, shown
+
 pytestmark = pytest.mark.core
-
-SYNONYMS = {"automobile": "car", "puppy": "dog"}
-
-
-def bag_of_words(texts):
-    """An embedder that knows two synonyms."""
-    vectors = [[0.0] * 384 for _ in texts]
-    for vector, words in zip(vectors, texts, strict=True):
-        for word in re.findall(r"\w+", words.lower()):
-            vector[int(hashlib.md5(SYNONYMS.get(word, word).encode()).hexdigest(), 16) % 384] += 1
-    return vectors
-
-
-def said(*texts, **more):
-    return [{"role": "user", "text": text, **more} for text in texts]
-
-
-FILLER = said(*(f"chatter number n{n}" for n in range(6)))
-
-
-def found(row, query, k=1, **options):
-    return [hit.text for hit in row.agent.recall(query, k, **options)]
-
-
-def everything_stored(app):
-    with app.engine.connect() as connection:
-        tables = app.Base.metadata.sorted_tables
-        return {t.name: [tuple(row) for row in connection.execute(select(t))] for t in tables}
-
-
-@pytest.fixture(params=["words", "words by index", "hybrid"])
-def embedder(request, limits):
-    if request.param == "words by index":
-        limits(passages_read=0)
-    return bag_of_words if request.param == "hybrid" else None
 
 
 def test_messages_summaries_and_notes_are_found(table_app, embedder):
@@ -125,7 +91,7 @@ def test_rare_words_neighbours_speakers_and_dates_all_count(table_app, limits, r
         ]
     )
     assert found(ticket, "order status zeppelin") == ["a zeppelin"]
-    assert found(ticket, "favourite film", 2)[1] == "Vertigo, easily"
+    assert found(ticket, "favourite film", 2) == ["Vertigo, easily", "What is your favourite film?"]
     assert [ticket.agent.recall(f"Does {n} hike?")[0].message.name for n in ("Ana", "Ben")] == [
         "Ana",
         "Ben",
@@ -335,3 +301,34 @@ def test_reindex_finds_messages_that_are_still_in_the_document(table_app):
     elsewhere.add(said("zeppelin"))
     table_app.sql("UPDATE tickets SET data = :data", data=elsewhere.save())
     assert (ticket.agent.reindex(), found(ticket, "zeppelin")) == (1, ["zeppelin"])
+
+
+def test_a_filter_by_metadata(table_app, embedder):
+    ticket = table_app.ticket(recall=Recall(embedder))
+    odd = {"a.b['\"%é": "x\x00y", "deep": {"list": [1, None]}}
+    kinds = [{"channel": "web", "n": 1}, {"channel": "Web", "n": True}, {"n": 1.0}, odd, {}]
+    ticket.agent.add(said(f"parrot p{at}", metadata=held)[0] for at, held in enumerate(kinds))
+    ticket.agent.note("parrot noted", metadata={"channel": "web"})
+    ticket.agent.annotate(5, thumb="up")
+
+    def having(metadata):
+        return sorted(text[7:] for text in found(ticket, "parrot", 10, metadata=metadata))
+
+    assert having({"channel": "web"}) == ["noted", "p0"]
+    assert (having({"n": 1}), having({"n": True})) == (["p0", "p2"], ["p1"])
+    assert (having({"channel": "web", "n": 1}), having({"thumb": "up"})) == (["p0"], ["p4"])
+    assert (having(odd), having({"deep": {"list": [1]}}), having({"n": None})) == (["p3"], [], [])
+    assert len(having({})) == 6
+
+
+def test_a_filter_comes_before_the_best_are_chosen(sqlite, embedder):
+    ticket = sqlite.ticket(recall=Recall(embedder))
+    ticket.agent.add(said("a parrot among many other words", metadata={"order": 7}))
+    ticket.agent.add(said(*(f"parrot p{n}" for n in range(300)), metadata={"order": 8}))
+    assert found(ticket, "parrot", 5, metadata={"order": 7}) == ["a parrot among many other words"]
+
+
+def test_a_long_hit_in_any_script_leaves_room_for_the_others(sqlite):
+    ticket = sqlite.ticket(recall=Recall(), window=0)
+    ticket.agent.add(said(*(f"parrot p{n} " + "鹦鹉很可爱" * 400 for n in range(3))))
+    assert len(shown(sqlite, ticket, "parrot")) == 3

@@ -238,3 +238,23 @@ def test_a_state_of_many_pages_is_not_missed_while_it_is_replaced(hosted, mem0_s
     assert reader.swap("a", "c", None, LONG)
     at_call(mem0_server, 1, lambda: writer.swap("a", "c", LONG, f"{LONG}!"))
     assert reader.load("a", "c") == f"{LONG}!"
+
+
+def test_a_conversations_hit_is_found_behind_any_number_of_closer_ones(mem0_config, tmp_path):
+    """FAISS takes the nearest of all, and filters those."""
+    faiss = {"path": str(tmp_path), "embedding_model_dims": 384, "distance_strategy": "cosine"}
+    config = {**mem0_config, "vector_store": {"provider": "faiss", "config": faiss}}
+    storage = Storage([{"type": "mem0", "config": config}])
+    mine = record(1, conversation="mine", text="The invoice is overdue")
+    others = [record(seq, conversation="theirs", text="An unpaid bill") for seq in range(125)]
+    storage["mem0"].write([mine, *others])
+    assert storage.search("unpaid bill", 1, conversation="mine") == [mine]
+
+
+def test_words_find_what_an_approximate_index_passes_over(hosted, mem0_server):
+    storage = hosted()
+    mine = record(1, conversation="mine", text="A parrot")
+    storage["mem0"].write([mine, record(2, conversation="mine", text="A dog")])
+    storage["mem0"].write([record(1, conversation="theirs", text="A loud parrot")])
+    mem0_server._search = lambda **_: {"results": []}
+    assert storage.search("loud parrot", conversation="mine") == [mine]

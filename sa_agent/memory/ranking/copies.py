@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
+from ..text.passage import SIGN
 from ..text.terms import words_of
 from .matches import Matches
 from .reading import READ, Text
@@ -14,7 +14,6 @@ from .reading import READ, Text
 # The share of their words that two texts have in common.
 _STATEMENTS, _QUESTIONS = 0.85, 0.5
 _SHORT = 6
-_SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)")
 
 
 def without_copies(texts: Sequence[Text], matches: Matches) -> list[Text]:
@@ -39,7 +38,7 @@ def _is_a_copy(one: Text, other: Text) -> bool:
         return False
     common, differing = len(one.stems & other.stems), one.stems ^ other.stems
     if not differing:  # "from Rome to Oslo" is not "from Oslo to Rome"
-        return one.gist == other.gist and _signs(one) == _signs(other)
+        return one.gist == other.gist
     if one.asks:
         return common - 1 >= _QUESTIONS * (common - 1 + len(differing))
     is_alike = common >= _STATEMENTS * (common + len(differing))
@@ -52,13 +51,9 @@ def _may_be_alike(one: Text, other: Text) -> bool:
     return fewest <= _SHORT or 3 * len(one.runs & other.runs) > fewest
 
 
-def _signs(text: Text) -> list[str]:
-    return [] if text.asks else _SIGN.findall(text.text)
-
-
 def _particulars(text: Text) -> list[str]:
     """What makes two letters from one template two facts: numbers, names, a "not"."""
-    return _signs(text) + [
+    return SIGN.findall(text.text) + [
         word.lower()
         for at, word in enumerate(words_of(text.text))
         if (at and not word.islower()) or not word.isalpha() or word in text.lists.negations

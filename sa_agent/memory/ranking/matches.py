@@ -18,6 +18,7 @@ _DAYS_LATER, _NEAR_THE_DAY, _THE_YEAR = range(-1, 8), 0.6, 0.3
 #: How many of the nearest bring their neighbours along.
 _NEAREST = 25
 _FEW = 8
+_ENOUGH = 0.8
 
 
 def closeness(question: Question, day: date) -> float:
@@ -49,6 +50,8 @@ class Matches:
         self.words = Words(question, corpus, self.passages, holding)
         self.meaning = cosines and Meaning(cosines, corpus, self.words.share)
         self._best = max(self.words.near.values(), default=1)
+        #: Where even the best text has little of the query, its meaning knows better.
+        self.trust = min(self._best / (_ENOUGH * self.words.possible), 1) if cosines else 1
         #: Which of the query's rare identifiers a passage has whole.
         self.identified: dict[Spot, set[Word]] = defaultdict(set)
         for word in question.wholes:
@@ -69,8 +72,7 @@ class Matches:
             spots.update(s + step for s in nearest[:_NEAREST] if s > 0 for step, _ in SHARES)
         real = (spot for spot in spots if spot < 0 or self.corpus.sitting_of(spot))
         scored = [(self.score(s) + weights.SPEAKER * (s in words.said), abs(s), s) for s in real]
-        in_order = sorted(words.share, key=lambda spot: (self.passages[spot].day, abs(spot)))
-        newest = {words.copy[spot]: spot for spot in in_order}
+        newest = dict(words.newest)
         for *_, spot in sorted(scored, reverse=True):
             if spot not in words.share:
                 yield spot
@@ -82,7 +84,7 @@ class Matches:
         score = weights.WORDS * words.near.get(spot, 0)
         score += weights.STRETCH * words.stretch.get(spot, 0)
         score += weights.SITTING * words.sitting.get(sitting or spot, 0)
-        score /= self._best
+        score *= self.trust / self._best
         if self.days and (held := self.passages.get(spot) or sitting):
             score += weights.DATE * self.days.get(held.day, 0)
         if sitting:

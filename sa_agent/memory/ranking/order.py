@@ -44,7 +44,7 @@ def _score(text: Text, matches: Matches, speaker: str | None) -> float:
     length = math.log(min(max(against_mean, 0.2), 2))
     return (
         matches.score(text.spot)
-        + weights.EVERY_WORD * (matches.words.has_all(text.spot) and not text.asks)
+        + weights.EVERY_WORD * matches.trust * (matches.words.has_all(text.spot) and not text.asks)
         + weights.SPEAKER * (speaker is not None and text.name == speaker)
         + weights.FOLLOWS_A_QUESTION * text.follows_a_question
         + weights.ENDS_IN_A_QUESTION * text.ends_in_a_question

@@ -29,7 +29,8 @@ class Relevance:
             if word in question.date_words:
                 self._dates[sentence].append(word)
             elif word not in words.pieces:
-                self._weights[sentence][word] = rarity(max(words.holding[word], 1), size)
+                rareness = rarity(max(words.holding[word], 1), size)
+                self._weights[sentence][word] = question.worth(word) * rareness
 
     def of(self, spot: Spot, day: date) -> float:
         """The best of its meaning's, and of its share of one sentence's words by their rarity."""

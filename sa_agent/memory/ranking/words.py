@@ -42,13 +42,19 @@ class Words:
             for spot, passage in passages.items()
         }
         sizes = Counter(self.copy.values())
-        #: Copies share what one of them would give to the messages around it.
-        self.share = {spot: 1 / sizes[copy] for spot, copy in self.copy.items() if sizes[copy] > 1}
+        copies = (passage for passage in passages.values() if sizes[self.copy[passage.spot]] > 1)
+        in_order = [passage.spot for passage in sorted(copies, key=lambda p: (p.day, abs(p.spot)))]
+        self.newest = {self.copy[spot]: spot for spot in in_order}
+        #: All copies but the newest share what one would give to the messages around it.
+        self.share = {spot: 1 / sizes[self.copy[spot]] for spot in in_order}
+        self.share |= dict.fromkeys(self.newest.values(), 1)
         #: Of the first speaker whom the query names, what they have said.
         self.said: set[Spot] = set()
         #: The pieces of those identifiers that are there whole.
         self.pieces = {p for word, its in question.wholes.items() if self.counts[word] for p in its}
         self.holding: dict[Word, float] = {}
+        #: What a text of the usual length would score, had it each word once.
+        self.possible = 0.0
         self.near: dict[Spot, float] = defaultdict(float)
         self.stretch: dict[Spot, float] = defaultdict(float)
         self.sitting: dict[Sitting | Spot, float] = defaultdict(float)
@@ -60,7 +66,7 @@ class Words:
             name = as_speaker(word[0])
             said = {spot for spot in counts if name in passages[spot].terms}
             self.said = self.said or said
-            worth = _NAME if said else _PIECE if word in self.pieces else 1
+            worth = _NAME if said else _PIECE if word in self.pieces else question.worth(word)
             self._add(word, _IDENTIFIER if word in question.wholes else worth)
 
     def _count(self, word: Word) -> dict[Spot, int]:
@@ -96,6 +102,7 @@ class Words:
                     near[spot + step] += part * lent
                 for step in _STRETCH:
                     stretch[spot + step] += lent
+        self.possible += worth * rarity(max(self.holding[word], 1), corpus.size)
         weight = worth * (K1 + 1) * rarity(self.holding[word], corpus.size)
         for sums, scores in ((near, self.near), (stretch, self.stretch)):
             for spot, total in sums.items():

@@ -42,7 +42,7 @@ _BATCH = 1000
 
 
 def is_indexed(entry: Entry) -> bool:
-    echo = entry.role == "tool" and entry.name in _UNINDEXED_TOOLS
+    echo = entry.name in _UNINDEXED_TOOLS and (entry.role == "tool" or "outcome" in entry.marks)
     is_gone = entry.superseded or "redacted" in entry.marks
     return (
         bool(entry.text.strip()) and not (echo or is_gone) and unquotable(entry) in (None, "files")

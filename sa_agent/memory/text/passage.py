@@ -30,6 +30,8 @@ from .terms import (
 from .vocabulary import vocabulary
 
 ASKS = "q"
+#: No word, and yet it changes what is said: "-5", "$40", "C++".
+SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)")
 
 _RULES = 2
 _MOST_REPEATS = 4
@@ -99,7 +101,7 @@ def gist(text: str, languages: Languages) -> list[str]:
     idle = lists.common_in(low) if asks else _IDLE
     kept = [word for word in low if not (word in idle or word in lists.greetings)]
     stems = [word if len(word) > 30 else spellings(word, languages)[-1] for word in kept or low]
-    return [*sorted(stems), "?"] if asks else stems
+    return [*sorted(stems), "?"] if asks else stems + SIGN.findall(text)
 
 
 def version(languages: Languages) -> str:

@@ -16,6 +16,7 @@ Word = tuple[str, ...]
 
 QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 
+_VAGUE = 0.5
 _MOST_WORDS = 48
 _REACH = 50 * _MOST_WORDS
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[。\n])")
@@ -58,6 +59,11 @@ class Question:
     #: Of the words, the identifiers, each with those that are only its pieces.
     wholes: dict[Word, list[Word]]
     periods: list[Period]
+    #: Of the words, those that would be small talk on their own: "good", "got", "like".
+    vague: frozenset[Word]
+
+    def worth(self, word: Word) -> float:
+        return _VAGUE if word in self.vague else 1
 
     @property
     def terms(self) -> list[str]:
@@ -106,7 +112,9 @@ def read(text: str, languages: Languages, *, is_prompt: bool = False) -> Questio
         for found in wholes
         if whole(found) in words
     }
-    return Question(words, frozenset(dated), pieces, periods)
+    return Question(
+        words, frozenset(dated), pieces, periods, frozenset(_as_words(reader.vague, languages))
+    )
 
 
 def _as_words(written: list[str], languages: Languages) -> Iterator[Word]:
@@ -121,6 +129,7 @@ class _Reader:
         self._text = text
         self._lists = lists
         self._common = common
+        self.vague: list[str] = []
         quotes = (first or second for first, second in _QUOTED.findall(text))
         self._quoted = {word for quote in quotes for word in words_of(quote)}
 
@@ -156,6 +165,7 @@ class _Reader:
                     meant.add(at)
             elif len(word) == 1 and at - 1 in meant and self._is_a_letter(before, low[at], after):
                 meant.add(at)
+        self.vague += (clause[at] for at in pleasant)
         return [clause[at] for at in sorted(meant | pleasant)] if meant else []
 
     @property
