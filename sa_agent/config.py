@@ -120,7 +120,7 @@ class Recall:
     tokens: int = 1000
     min_score: float | None = None
     #: From 0 to 1: how much of the prompt a hit must account for, to be shown.
-    min_relevance: float = 0.2
+    min_relevance: float = 0.25
     #: Those whose words are found in any of their forms, as ISO 639-1 codes.
     languages: Sequence[str] = ("en",)
     #: Whether the model gets the tool ``recall``.

@@ -1,4 +1,3 @@
-
 from sa_agent import Recall
 
 from .helpers import found, said

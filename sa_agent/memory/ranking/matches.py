@@ -18,7 +18,7 @@ _DAYS_LATER, _NEAR_THE_DAY, _THE_YEAR = range(-1, 8), 0.6, 0.3
 #: How many of the nearest bring their neighbours along.
 _NEAREST = 25
 _FEW = 8
-_ENOUGH = 0.8
+_DOUBT = 0.25
 
 
 def closeness(question: Question, day: date) -> float:
@@ -50,8 +50,9 @@ class Matches:
         self.words = Words(question, corpus, self.passages, holding)
         self.meaning = cosines and Meaning(cosines, corpus, self.words.share)
         self._best = max(self.words.near.values(), default=1)
-        #: Where even the best text has little of the query, its meaning knows better.
-        self.trust = min(self._best / (_ENOUGH * self.words.possible), 1) if cosines else 1
+        is_vague = all(word in question.vague for word, has in self.words.counts.items() if has)
+        #: Where nothing but the likes of "got" was found, an embedder knows better.
+        self.trust = _DOUBT if cosines and is_vague else 1
         #: Which of the query's rare identifiers a passage has whole.
         self.identified: dict[Spot, set[Word]] = defaultdict(set)
         for word in question.wholes:

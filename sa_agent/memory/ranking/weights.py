@@ -10,7 +10,7 @@ SITTING = 4.0
 # Cosines with the query, in standard deviations above the mean of all that are searched.
 MEANING = 0.9
 #: The best within two messages: an answer is often nothing like its question.
-MEANING_NEARBY = 1.7
+MEANING_NEARBY = 2.0
 MEANING_IN_SITTING = 0.55
 
 # What the query names.

@@ -53,8 +53,6 @@ class Words:
         #: The pieces of those identifiers that are there whole.
         self.pieces = {p for word, its in question.wholes.items() if self.counts[word] for p in its}
         self.holding: dict[Word, float] = {}
-        #: What a text of the usual length would score, had it each word once.
-        self.possible = 0.0
         self.near: dict[Spot, float] = defaultdict(float)
         self.stretch: dict[Spot, float] = defaultdict(float)
         self.sitting: dict[Sitting | Spot, float] = defaultdict(float)
@@ -102,7 +100,6 @@ class Words:
                     near[spot + step] += part * lent
                 for step in _STRETCH:
                     stretch[spot + step] += lent
-        self.possible += worth * rarity(max(self.holding[word], 1), corpus.size)
         weight = worth * (K1 + 1) * rarity(self.holding[word], corpus.size)
         for sums, scores in ((near, self.near), (stretch, self.stretch)):
             for spot, total in sums.items():

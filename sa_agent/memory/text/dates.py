@@ -19,7 +19,9 @@ _NUMERIC = re.compile(
 )
 _YEAR_ALONE = re.compile(rf"(?<![\w./#$-]){_YEAR}(?![\w/-]|\.\d)")
 # A month with no number may be a name or a verb: "Ask April", "May I?".
-_BEFORE_A_MONTH = r"in|during|of|from|since|last|this|early|late|mid|im|en|em|de|a|в"
+_BEFORE_A_MONTH = (
+    r"in|during|of|from|since|after|before|until|last|this|early|late|mid|im|en|em|de|a|в"
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Period:
 
 def periods_in(text: str, languages: Languages) -> tuple[list[Period], str]:
     """Of a text in lower case. With them comes the text less their words."""
-    found, months = [], vocabulary(languages).months
+    found, months, text = [], vocabulary(languages).months, " ".join(text.split())
 
     def in_words(match: re.Match[str]) -> str:
         day, year = match["before"] or match["after"], match["year"]
