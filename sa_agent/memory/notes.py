@@ -26,8 +26,8 @@ def new_note(text: str, kind: str, metadata: dict[str, Any] | None, key: str | N
         raise InputError(f"A note's kind is a short name other than {MESSAGE} or {SUMMARY}.")
     if _KEY in metadata:
         raise InputError(f"The metadata key {_KEY!r} is sa_agent's own. Use another.")
-    key = uuid.uuid4().hex if key is None else checked_key(key)
-    return Note(checked_text(text, "The note"), kind, metadata, key=key)
+    name = uuid.uuid4().hex if key is None else checked_key(key)
+    return Note(checked_text(text, "The note"), kind, metadata, key=name, replaces=key is not None)
 
 
 def checked_key(key: object) -> str:
@@ -49,7 +49,10 @@ def remove(key: str, repository: Repository, state: TurnState) -> bool:
     unsaved = [note for note in changes.notes if note.key == key]
     if not (unsaved[-1].text if unsaved else _index(repository).has_note(key)):
         return False
-    changes.notes = [*(note for note in changes.notes if note.key != key), Note("", "", key=key)]
+    changes.notes = [
+        *(note for note in changes.notes if note.key != key),
+        Note("", "", key=key, replaces=True),
+    ]
     changes.log.append(LogItem("context", "remove_note", subject=key))
     return True
 

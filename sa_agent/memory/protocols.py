@@ -15,9 +15,15 @@ class Index(Protocol):
     def search(self, search: Search) -> list[Found]: ...
 
     def unembedded(
-        self, embedder: str, *, dimensions: int | None, after: int, latest: int | None, limit: int
+        self,
+        embedders: list[str],
+        *,
+        dimensions: int | None,
+        after: int,
+        latest: int | None,
+        limit: int,
     ) -> list[tuple[int, str]]:
-        """Ids and texts that lack this embedder's vectors, of all or of the ``latest`` few."""
+        """Ids and texts that lack vectors by these names, of all or of the ``latest`` few."""
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None: ...
 

@@ -15,7 +15,7 @@ from ..state.query import Moment, count, moment
 from ..state.turn_state import TurnState
 from .embedders import calls
 from .embedders.batches import Batches
-from .embedders.naming import name_of
+from .embedders.naming import name_of, plain_name_of
 from .protocols import Index, index_of
 from .search import Found, Search
 
@@ -144,9 +144,13 @@ class Recaller:
 
     async def _embed(self, *, dimensions: int | None, latest: int | None) -> int:
         recall, index, call = self._recall, self._index, self._lease.with_retries
-        name, after, done = name_of(recall), 0, 0
+        after = done = 0
+        # Replacing vectors that still serve is for `rebuild`.
+        names = [name_of(recall), *([] if latest is None else [plain_name_of(recall)])]
         batches = Batches(recall, self._lease.label)
-        lacking = partial(index.unembedded, name, dimensions=dimensions, latest=latest, limit=_PAGE)
+        lacking = partial(
+            index.unembedded, names, dimensions=dimensions, latest=latest, limit=_PAGE
+        )
         while page := await call(partial(lacking, after=after)):
             async for vectors in batches.vectors_of(page):
                 await call(partial(index.put_vectors, vectors))

@@ -12,7 +12,7 @@ from ..core.lease import calling_turn
 from ..core.spec import Spec
 from ..errors import InputError
 from ..state.encoding import checked_json, clean_text
-from ..state.quotes import Quotes
+from ..state.quotes import Traced
 from ..tools import ToolContext
 from . import facts, prompts
 from .recall import Recaller, require
@@ -60,4 +60,5 @@ async def recall(context: ToolContext, query: str) -> list[dict[str, str]]:
     turn = calling_turn(context.row)
     languages, this_turn = tuple(require(turn.spec).languages), turn.latest.begins_at
     search = Search(text=query, languages=languages, k=_HITS, shown_from=this_turn)
-    return Quotes([prompts.quoted(found, search) for found in await Recaller(turn).search(search)])
+    hits = await Recaller(turn).search(search)
+    return [Traced(*prompts.quoted(found, search)) for found in hits]

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, Engine, ExceptionContext, delete, event, inspect, update
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import InstanceState, Mapper, Session
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 
 from ..core.outbox import records_of, remembered, stamp
@@ -32,6 +32,8 @@ from .transaction_end import on_transaction_end
 _bindings: WeakSet[Binding] = WeakSet()
 _unchecked: WeakSet[Binding] = WeakSet()
 _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
+#: The owners that a transaction has linked the quotes of, which reads all their messages.
+_linked: WeakKeyDictionary[SessionTransaction, set[object]] = WeakKeyDictionary()
 
 
 def install(binding: Binding) -> None:
@@ -184,12 +186,15 @@ def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> N
 def _link_quotes(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     """Or the row's texts would stay in those of its siblings' results that hold copies."""
     binding = binding_of(mapper.class_)
-    schema, name = binding.schema, binding.spec.config.owner
-    if schema.passages and name:
-        key = binding.key_of(inspect(row))
-        rows = siblings(
-            connection, mapper.persist_selectable, schema.key, mapper.columns[name], key
-        )
+    schema, name, state = binding.schema, binding.spec.config.owner, inspect(row)
+    if not (schema.passages and name):
+        return
+    owner, source = mapper.columns[name], mapper.persist_selectable
+    value, rows = siblings(connection, source, schema.key, owner, binding.key_of(state))
+    session = state.session
+    done = _linked.setdefault(session.get_nested_transaction() or session.get_transaction(), set())
+    if value is not None and (which := (schema, binding.tenant(connection), value)) not in done:
+        done.add(which)
         quotes.link(connection, schema.passages, rows, rows)
 
 

@@ -339,8 +339,8 @@ class RowRepository:
                 for span in spans:
                     schema.delete_messages(connection, key, span)
                 history.insert(connection, rows)
-        if schema.passages:
-            schema.passages.add(connection, key, entries, changes.notes)
+        if self.index:
+            self.index.add(entries, changes.notes)
         if self.queue:
             self.queue.follow_save(document, changes, had=had, hold=hold)
         sizes.advise_table(schema, text, self.label)

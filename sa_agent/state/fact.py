@@ -27,8 +27,9 @@ class Note:
     created_at: datetime = field(default_factory=now)
     #: For a summary, the last message that it covers. It goes when that does.
     seq: int | None = None
-    #: It takes the place of the note with this key. With no text, it only removes that one.
     key: str | None = None
+    #: Whether it takes the place of any note with its key. With no text, it only removes that.
+    replaces: bool = False
 
 
 def is_live(fact: Fact) -> bool:

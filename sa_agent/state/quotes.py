@@ -38,17 +38,25 @@ def quote(created_at: datetime, speaker: str, text: str) -> Quote:
     return {"date": day, "time": time, "from": speaker, "text": text}
 
 
-class Quotes(list[Quote]):
-    """As the tool returns them."""
+class Traced(Quote):
+    """As the tool returns one. A capability may then drop it, move it or change it."""
 
-    def __init__(self, found: Sequence[tuple[Quote, Source]]) -> None:
-        super().__init__(dict(each) for each, _ in found)
-        self._found = found
+    def __init__(self, held: Quote, source: Source) -> None:
+        super().__init__(held)
+        self._first, self._source = held, source
 
-    def mark(self, result: Entry) -> Entry:
-        """One that a capability has changed stays as it is, or reading would undo the change."""
-        sources = [next((at for each, at in self._found if each == held), None) for held in self]
-        return with_sources(result, sources) if any(sources) else result
+    @property
+    def source(self) -> Source | None:
+        """None once it is changed, since looking it up would undo that."""
+        return self._source if self == self._first else None
+
+
+def marked(result: Entry, value: object) -> Entry:
+    """The entry for any tool's ``value``."""
+    if not isinstance(value, list):
+        return result
+    sources = [each.source if isinstance(each, Traced) else None for each in value]
+    return with_sources(result, sources) if any(sources) else result
 
 
 def with_sources(entry: Entry, sources: Sequence[Source | None]) -> Entry:

@@ -36,12 +36,11 @@ from ..core.time_limit import TimedOut, TimeLimit
 from ..errors import ConfigError, ToolError, is_interruption
 from ..rows.protocols import access_of
 from ..rows.writes import changes_of
-from ..state import model_messages, notices
+from ..state import model_messages, notices, quotes
 from ..state.audit import Preview
 from ..state.encoding import MAX_TEXT
 from ..state.entry import Entry, answer
 from ..state.message import ToolCall
-from ..state.quotes import Quotes
 from ..state.scrubbing import scrub
 from ..state.turn_state import TurnState
 from ..state.withholding import WITHHELD_SUCCESS
@@ -311,7 +310,7 @@ class RunningTool:
                 "Return text, JSON data, a dataclass or a Pydantic model."
             )
             raise self.fatal from error
-        return result.mark(entry) if isinstance(result, Quotes) else entry
+        return quotes.marked(entry, rich.return_value)
 
     def _parts(self, result: ToolReturn[Any]) -> list[Any]:
         call = self.part

@@ -22,11 +22,26 @@ def test_a_question_that_is_asked_in_many_ways_leaves_room_for_its_answer(table_
     assert len(set(found(ticket, ASKED[0], 10)) & set(ASKED)) == 1
 
 
+def test_many_replies_that_do_not_answer_leave_room_too(sqlite, embedder):
+    ticket = told(sqlite.ticket(recall=Recall(embedder), window=0), ANSWER)
+    for n in range(60):
+        reply = {"role": "assistant", "text": f"Ask desk {n} for the wifi password."}
+        ticket.agent.add([*said(ASKED[n % len(ASKED)]), reply])
+    assert ANSWER in shown(sqlite, ticket, ASKED[0])
+
+
 def test_hundreds_of_copies_hide_nothing(table_app, embedder):
     ticket = told(table_app.ticket(recall=Recall(embedder)), ANSWER)
     ticket.agent.add(said(*["wifi password", "One moment."] * 250))
     hits = found(ticket, "wifi password", 4)
     assert (ANSWER in hits, len(set(hits))) == (True, len(hits))
+
+
+def test_hundreds_of_wordings_hide_nothing(table_app, limits):
+    limits(passages_read=0)
+    ticket = told(table_app.ticket(recall=Recall()), ANSWER)
+    ticket.agent.add(said(*(f"wifi password, try {n}?" for n in range(300))))
+    assert found(ticket, "wifi password") == [ANSWER]
 
 
 LETTER = (
@@ -44,13 +59,18 @@ LETTER = (
         (LETTER.format("1041"), LETTER.format("1042"), 2),
         (LETTER.format("for Ana"), LETTER.format("for Ben"), 2),
         (LETTER.format(""), LETTER.format("never"), 2),
+        (LETTER.format("of peanuts"), LETTER.format("of shellfish"), 2),
+        (LETTER.format("of peanuts"), LETTER.format(""), 2),
+        ("Where is parcel 4411 with the lamp?", "Where is parcel 5522 with the lamp?", 2),
+        ("Can the parcel go from Rome to Oslo?", "Can the parcel go from Oslo to Rome?", 2),
+        ("The parcel weighs 1.5 kg", "The parcel weighs 1-5 kg", 2),
         ("The parcel is insured", "The parcel is not insured", 2),
         ("The parcel comes before noon", "The parcel comes after noon", 2),
         ("A parcel from Rome to Oslo", "A parcel from Oslo to Rome", 2),
         ("The parcel cost $40", "The parcel cost €40", 2),
         ("Keep the parcel at 5 degrees", "Keep the parcel at -5 degrees", 2),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_what_is_a_copy(sqlite, one, other, places):
     ticket = told(sqlite.ticket(recall=Recall()), one, other)

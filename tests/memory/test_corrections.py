@@ -4,7 +4,7 @@ import pytest
 
 from sa_agent import Recall
 
-from .helpers import FILLER, found, said, told
+from .helpers import FILLER, found, said, shown, told
 
 CASES = [
     (
@@ -14,7 +14,7 @@ CASES = [
     ),
     (
         "My address is 12 Baker Street.",
-        "My address is the blue house behind the old mill.",
+        "My address is the blue house behind Mill Lane.",
         "Where is my address?",
     ),
     (
@@ -53,6 +53,34 @@ def test_a_correction_is_first_and_what_it_corrects_second(sqlite, embedder, old
     assert found(ticket, query) == [new]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "query"),
+    [
+        (
+            "The team meeting is at 2pm.",
+            "Correction: the meeting is at 4pm.",
+            "When is the team meeting?",
+        ),
+        ("We have 12 guests coming.", "Make that 14 guests.", "How many guests are coming?"),
+        (
+            "My flight is on Monday.",
+            "The airline wrote that the flight got pushed back.",
+            "My flight?",
+        ),
+        (
+            "I take a 500 mg dose of metformin.",
+            "She increased the metformin.",
+            "My metformin dose?",
+        ),
+        ("My manager is Tom Becker.", "Priya took over as my manager.", "Who is my manager?"),
+    ],
+    ids=range(5),
+)
+def test_a_word_of_change_needs_only_part_of_the_subject(sqlite, old, new, query):
+    ticket = told(sqlite.ticket(recall=Recall(), window=0), old, "Lovely weather", new)
+    assert shown(sqlite, ticket, query) == [new, old]
+
+
 def test_the_last_of_several_corrections_is_first(table_app):
     texts = ["My phone is 555 0101", "My phone is now 555 0199, at work", "My phone is 555 0101"]
     ticket = told(table_app.ticket(recall=Recall()), *texts)
@@ -62,10 +90,10 @@ def test_the_last_of_several_corrections_is_first(table_app):
 
 
 def test_a_slip_is_corrected_without_its_subject(sqlite):
-    ticket = sqlite.ticket(recall=Recall())
+    ticket = sqlite.ticket(recall=Recall(), window=0)
     ticket.agent.add([*said("The door code is 123"), {"role": "assistant", "text": "Noted"}])
     ticket.agent.add([*said("Sorry, I meant 132"), *FILLER])
-    assert found(ticket, "door code", 2) == ["Sorry, I meant 132", "The door code is 123"]
+    assert shown(sqlite, ticket, "door code") == ["Sorry, I meant 132", "The door code is 123"]
 
 
 def test_an_embedder_finds_a_correction_in_other_words(sqlite):
@@ -88,8 +116,11 @@ def test_an_embedder_finds_a_correction_in_other_words(sqlite):
         },
         {"role": "user", "text": "Is the address that you have for me the new one?"},
         {"role": "user", "text": "The label was too smudged for anyone to make out the address"},
+        {"role": "user", "text": "Now I am looking for the address on the form, one moment"},
+        {"role": "user", "text": "My address is missing from the invoice that you sent"},
+        {"role": "user", "text": "My sister has moved, and her new address is lovely"},
     ],
-    ids=["an echo", "a question", "a mention"],
+    ids=["an echo", "a question", "a mention", "now", "the same phrase", "another's"],
 )
 def test_not_everything_later_is_a_correction(sqlite, later):
     ticket = told(sqlite.ticket(recall=Recall()), "My address is 12 Baker Street.")

@@ -24,7 +24,14 @@ def test_a_day_or_a_month_picks_what_was_said_then(table_app, embedder):
     }
     firsts = {date: found(ticket, f"What did I order {date}?") for date in dates}
     assert firsts == {date: [f"I ordered w{at}"] for date, at in dates.items()}
-    assert found(ticket, "What happened in August?") == ["I ordered w1"]
+
+
+def test_a_text_that_speaks_of_a_date_is_found_by_that_date_alone(sqlite):
+    ticket = ordered(sqlite, None)
+    ticket.agent.add(said("We must talk about the concert on 14 November 2023"))
+    assert found(ticket, "What did we talk about in August?") == ["I ordered w1"]
+    assert found(ticket, "What did I say on 8 May 2023?") == ["I ordered w0"]
+    assert "concert" in found(ticket, "What is on 14 November 2023?")[0]
 
 
 def test_what_only_looks_like_a_date(sqlite):

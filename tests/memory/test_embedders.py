@@ -67,6 +67,35 @@ def test_an_outage_is_not_taken_for_bad_texts(sqlite, server, status, requests):
     assert embedded(sqlite) == 22
 
 
+def test_one_bad_moment_condemns_no_text(sqlite):
+    errors = [ModelHTTPError(500, "m")]
+
+    def embed(texts):
+        if errors:
+            raise errors.pop()
+        return bag_of_words(texts)
+
+    sqlite.ticket(recall=Recall(embed)).agent.note("parrot")
+    assert embedded(sqlite) == 1
+
+
+def test_a_long_text_of_bad_chunks_costs_few_requests(sqlite, server):
+    ticket = sqlite.ticket(recall=Recall(hosted(server), chunk=100))
+    ticket.agent.add(said(" ".join(f"poison {n}" for n in range(2000)), "fine", "also fine"))
+    assert (embedded(sqlite), len(server.requests) < 25) == (2, True)
+
+
+def test_a_function_with_its_own_words_for_input_type_keeps_them(sqlite):
+    seen = set()
+
+    def embed(texts, input_type="search_document"):
+        seen.add(input_type)
+        return bag_of_words(texts)
+
+    sqlite.ticket(recall=Recall(embed)).ask("parrot")
+    assert seen == {"search_document"}
+
+
 def test_what_was_embedded_before_an_outage_is_kept(sqlite):
     calls = []
 
@@ -157,6 +186,7 @@ def test_vectors_that_were_made_with_no_prefix_serve_until_reindex(table_app, ca
     app.Ticket, _ = declare(type("Base", (DeclarativeBase,), {}), "table", recall=recall)
     ticket = app.load()
     assert (found(ticket, "car"), caplog.text) == (["my automobile"], "")
+    ticket.agent.note("dolor")  # which embeds itself alone
     assert [ticket.agent.reindex(), ticket.agent.reindex()] == [3, 0]
     assert found(ticket, "car") == ["my automobile"]
 

@@ -19,6 +19,7 @@ CASES = [
     ("10.1.11.1", "10.1.11.1:8080", ["10.11.1.1", "10.1.11.12"]),
     ("555-0134", "555 0134", ["0134 555", "555 0143"]),
     ("AB-12-CD", "https://example.com/cars/AB-12-CD.pdf", ["CD-12-AB", "AB-12"]),
+    ("12-345", "12-345", ["345-12"]),
     ("#48213", '{"order":48213}', ["48231", "4821"]),
     ("max_retries", "max_retries=3", ["retries_max", "max retries"]),
 ]
@@ -50,3 +51,14 @@ def test_one_that_is_in_every_message_decides_nothing(sqlite):
 def test_an_amount_or_a_time_is_only_a_word(sqlite, amount):
     ticket = told(sqlite.ticket(recall=Recall()), "The dentist is in Elm Road", f"It was {amount}")
     assert found(ticket, f"Is the dentist in Elm Road, {amount}?") == ["The dentist is in Elm Road"]
+
+
+@pytest.mark.parametrize("written", ["DE89 3704 0044 0532 0130 00", "SW1A 1AA", "ORD-48213-B"])
+def test_it_is_found_without_its_spaces_and_dashes(sqlite, written):
+    ticket = told(sqlite.ticket(recall=Recall()), f"Use {written} please", "Lovely weather")
+    assert found(ticket, written.replace(" ", "").replace("-", "")) == [f"Use {written} please"]
+
+
+def test_one_that_nobody_has_mentioned_brings_no_others(sqlite):
+    ticket = told(sqlite.ticket(recall=Recall(), window=0), "ORD-48213-B", "ana@example.com")
+    assert shown(sqlite, ticket, "ORD-99999-B") == shown(sqlite, ticket, "bob@example.com") == []

@@ -68,3 +68,13 @@ def test_mistakes_are_named(sqlite):
         agent.remove_note(None)
     with pytest.raises(InputError, match="sa_agent's own"):
         agent.note("parrot", metadata={"sa_agent.key": "pet"})
+
+
+@pytest.mark.parametrize("kind", ["pymysql-table", "psycopg-table"])
+def test_a_note_from_after_a_transaction_began_is_still_replaced(make_app, kind):
+    app = make_app(kind)
+    early = app.ticket(recall=Recall())
+    app.load().agent.note("parrot Kiwi", key="pet")
+    early.agent.note("parrot Coco", key="pet", commit=False)
+    object_session(early).commit()
+    assert found(early, "parrot", 10) == ["parrot Coco"]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from pydantic_ai.capabilities import Hooks
-from sqlalchemy import delete
+from sqlalchemy import delete, event
 from sqlalchemy.orm import object_session
 
 from sa_agent import ApprovalNeeded, Compact, Recall, Storage, tool
@@ -122,12 +122,13 @@ def test_what_a_capability_has_masked_stays_masked(sqlite):
     async def mask(ctx, *, result, **_):
         for each in result:
             each["text"] = each["text"].replace("Zeppelin", "***")
-        return result
+        return result[::-1]
 
     _, asker = siblings(sqlite, capabilities=[Hooks(after_tool_execute=mask)])
     sqlite.script(SEARCH)
     asker.ask("Go")
     assert quoted(sqlite) == [OTHER, 'The parrot is called "***"']
+    assert str(everything_stored(sqlite)).count(OTHER) == 1
 
 
 @pytest.mark.parametrize("how", ["erase", "redact", "delete"])
@@ -146,3 +147,25 @@ def test_a_result_that_was_stored_with_its_texts_loses_them_too(table_app, how):
     remove(app, source, how)
     assert "Zeppelin" not in str(app.sql("SELECT text, detail FROM tickets_agent_messages"))
     assert quoted(app) == [OTHER, "[not kept here; search again]"]
+
+
+def test_an_apps_own_tool_of_that_name_keeps_its_results(sqlite):
+    def recall(query: str) -> list[dict]:
+        """Looks up product recalls."""
+        return [{"date": "2024-01-01", "from": "the maker", "text": "The kettle may leak"}]
+
+    source, asker = siblings(sqlite, Recall(k=0, tool=False), tools=[recall])
+    sqlite.script(SEARCH)
+    asker.ask("Go")
+    source.agent.erase()
+    assert quoted(sqlite) == ["The kettle may leak"]
+
+
+def test_deleting_many_rows_reads_their_owners_messages_once(sqlite):
+    source, _ = siblings(sqlite)
+    session, statements = object_session(source), []
+    event.listen(sqlite.engine, "before_cursor_execute", lambda *call: statements.append(call[3]))
+    for id in (2, 3, 4):
+        session.delete(session.get(sqlite.Ticket, id))
+    session.commit()
+    assert sum('"quotes"' in parameters for parameters in statements) == 1

@@ -332,3 +332,25 @@ def test_a_long_hit_in_any_script_leaves_room_for_the_others(sqlite):
     ticket = sqlite.ticket(recall=Recall(), window=0)
     ticket.agent.add(said(*(f"parrot p{n} " + "鹦鹉很可爱" * 400 for n in range(3))))
     assert len(shown(sqlite, ticket, "parrot")) == 3
+
+
+def test_hits_from_a_thousand_rows(sqlite):
+    ticket = sqlite.ticket(recall=Recall(), owner="customer_id")
+    ticket.agent.add(said("parrot"))
+    sqlite.sql("UPDATE tickets SET customer_id = 7")
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION SELECT i + 1 FROM n WHERE i < 1010)"
+    for table, key, changed in (
+        ("tickets", "id", {}),
+        ("tickets_agent_messages", "parent_id", {"text": "'parrot p' || i"}),
+        (
+            "tickets_agent_passages",
+            "parent_id",
+            {"id": "i", "terms": "substr(terms, 11) || ' ' || i"},
+        ),
+    ):
+        names = [column.name for column in sqlite.Base.metadata.tables[table].c]
+        values = ", ".join({key: "i", **changed}.get(name, name) for name in names)
+        sqlite.sql(
+            f"{numbers} INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM {table}, n"
+        )
+    assert len(ticket.agent.recall("parrot", 1000)) == 1000

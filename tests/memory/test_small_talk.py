@@ -10,6 +10,7 @@ PRIVATE = [
     "Thankfully my son was not hurt in the accident.",
     "Thanks, the biopsy is on Monday.",
     "Good morning, I got the divorce papers. How are you? 👍",
+    "I still have a question, for tomorrow. Ich habe eine Frage zur Scheidung. Завтра суд.",
     "Hi Ana, ok, yes, it is no great help that I see a therapist.",
     "Danke, meine Mutter ist gestorben. Спасибо, я болею. 谢谢，我生病了。",
 ]
@@ -18,6 +19,7 @@ SMALL_TALK = [
     *("ok", "Ok, great", "Yes", "no", "Got it", "I see", "Sounds good 👍", "🙏", "lol", "hmm"),
     *("Hi", "Hi Ana!", "Good morning", "How are you?", "Have a nice day", "See you later", "..."),
     *("Danke schön!", "Wie geht es Ihnen?", "Большое спасибо", "谢谢", "That's all, bye"),
+    *("Are you still there?", "All set, thanks", "До завтра", "Ich habe eine Frage"),
 ]  # fmt: skip
 
 
@@ -47,6 +49,7 @@ MEANT = {
     "How much was the fine?": "The fine was 40 euros",
     "Have I been to the US?": "I grew up in the US",
     'When did I say "thanks"?': "He never says thanks",
+    "When was I in Nice?": "We went to Nice on holiday",
     "to be or not to be": "To be, or not to be",
 }
 RIVALS = ["I take vitamin C at dawn", "The hat is size M", "Tell us about it, who knows"]
@@ -58,6 +61,15 @@ def test_a_common_word_counts_where_it_is_plainly_meant(table_app, embedder):
     firsts = {query: found(ticket, query, 2) for query in MEANT}
     assert {query: hits for query, hits in firsts.items() if MEANT[query] not in hits} == {}
     assert found(ticket, "what about vitamin d") == ["I take vitamin D at noon"]
+
+
+def test_a_search_for_a_pleasant_word_finds_it(sqlite):
+    texts = ["She wants a Hello Kitty bag", "The welcome was warm", "I need help with my job"]
+    ticket = told(sqlite.ticket(recall=Recall()), *texts)
+    assert [found(ticket, q) for q in ("Hello Kitty", "welcome", "help job")] == [
+        [t] for t in texts
+    ]
+    assert found(ticket, "ok") == []
 
 
 def test_relevance_means_the_same_whatever_the_query(sqlite):
@@ -81,7 +93,7 @@ def test_one_chance_word_is_not_enough_to_be_shown(sqlite, options, hits):
 
 def test_an_embedder_finds_nothing_relevant_to_another_subject(sqlite):
     recall = Recall("fastembed:Xenova/all-MiniLM-L6-v2")
-    ticket = told(sqlite.ticket(recall=recall, window=0), *PRIVATE[:4], "I drive an old Volvo")
+    ticket = told(sqlite.ticket(recall=recall, window=0), *PRIVATE[:5], "I drive an old Volvo")
     assert shown(sqlite, ticket, "Convert 12 inches to centimetres") == []
     assert shown(sqlite, ticket, "Which car have I got?")[0] == "I drive an old Volvo"
 

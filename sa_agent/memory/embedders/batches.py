@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,9 @@ from .naming import name_of
 _BATCH = 64
 _MOST_CHUNKS = 200
 # No smaller request would fare better.
-_OUTAGES = (401, 403, 404, 429, 503)
+_OUTAGES = (401, 403, 404, 429, 502, 503)
+#: A text that fails once may have met a bad moment.
+_TRIES = 2
 
 
 def chunks(text: str, size: int) -> list[str]:
@@ -29,6 +32,7 @@ class Batches:
         self._recall = recall
         self._label = label
         self._size = _BATCH
+        self._grows = False
 
     async def vectors_of(
         self, texts: Sequence[tuple[int, str]]
@@ -41,30 +45,40 @@ class Batches:
         for at, (id, text) in enumerate(texts, 1):
             group += ((id, chunk) for chunk in chunks(text, self._recall.chunk))
             if len(group) >= self._size or at == len(texts):
-                vectors: dict[int, list[Vector]] = {id: [] for id, _ in group}
-                made = await self._embed([chunk for _, chunk in group])
-                for (id, _), vector in zip(group, made, strict=True):
-                    vectors[id] += [vector] if vector else []
-                refused = [Vector(name_of(self._recall), [])]
-                yield {id: held or refused for id, held in vectors.items()}
+                yield await self._embed(group)
                 group = []
 
-    async def _embed(self, texts: list[str]) -> list[Vector | None]:
-        made: list[Vector | None] = []
-        while batch := texts[len(made) : len(made) + self._size]:
+    async def _embed(self, waiting: list[tuple[int, str]]) -> dict[int, list[Vector]]:
+        vectors: dict[int, list[Vector]] = {id: [] for id, _ in waiting}
+        failures: Counter[tuple[int, str]] = Counter()
+        while batch := waiting[: self._size]:
             try:
-                made += await embed(self._recall, batch, "document")
+                made = await embed(self._recall, [chunk for _, chunk in batch], "document")
             except Exception as error:
                 await self._check_is_up(error, len(batch))
-                if len(batch) > 1:
-                    self._size = (len(batch) + 1) // 2
-                    continue
-                # The error's own text may quote the user's.
-                why = type(error).__name__, getattr(error, "status_code", "no status")
-                log.warning(_REFUSED, self._label, *why)
-                made.append(None)
-                self._size = _BATCH  # it was this text, and not the number of them
-        return made
+                # Each try of a slow server costs the whole timeout.
+                self._size = max(len(batch) // (8 if isinstance(error, TimeoutError) else 2), 1)
+                self._grows = False
+                failures.update(batch if len(batch) == 1 else [])
+                if failures[batch[0]] == _TRIES:
+                    waiting = self._without_first(waiting, failures, error)
+                continue
+            for (id, _), vector in zip(batch, made, strict=True):
+                vectors[id].append(vector)
+            waiting = waiting[len(batch) :]
+            self._size = min(2 * self._size, _BATCH) if self._grows else self._size
+        return {id: held or [Vector(name_of(self._recall), [])] for id, held in vectors.items()}
+
+    def _without_first(
+        self, waiting: list[tuple[int, str]], failures: Counter[tuple[int, str]], error: Exception
+    ) -> list[tuple[int, str]]:
+        """Less a chunk that is refused, and less all of its text if it is not the first to be."""
+        why = type(error).__name__, getattr(error, "status_code", "no status")
+        log.warning(_REFUSED, self._label, *why)  # the error's own text may quote the user's
+        self._grows = True  # it was this text, and not the number of them
+        refused = [chunk for chunk, count in failures.items() if count >= _TRIES]
+        hopeless = {id for id, count in Counter(id for id, _ in refused).items() if count > 1}
+        return [chunk for chunk in waiting if chunk not in refused and chunk[0] not in hopeless]
 
     async def _check_is_up(self, error: Exception, size: int) -> None:
         is_outage = getattr(error, "status_code", None) in _OUTAGES

@@ -33,12 +33,13 @@ async def embed(recall: Recall, texts: Sequence[str], input_type: InputType) -> 
     made = [[float(x) for x in one] for one in given]
     lengths = [math.hypot(*values) for values in made]
     sizes = sorted({len(values) for values in made})
+    is_finite = all(map(math.isfinite, lengths))
     is_even = len(sizes) == 1 and sizes[0] and recall.dimensions in (None, sizes[0])
-    if len(made) != len(texts) or not is_even or not all(map(math.isfinite, lengths)):
+    if len(made) != len(texts) or not is_even or not is_finite:
         raise ConfigError(
             f"The embedder {name} must give one list of {recall.dimensions or 'N'} "
             f"finite numbers a text. For {len(texts)} texts it gave {len(made)} lists, of "
-            f"length {', '.join(map(str, sizes))}."
+            f"length {', '.join(map(str, sizes)) or 0}{'' if is_finite else ', not all finite'}."
         )
     _sizes[name], formerly = sizes[0], plain_name_of(recall)
     return [
@@ -77,8 +78,10 @@ async def _call(
 
 
 def _wants_input_type(function: Any) -> bool:
-    with suppress(ValueError):  # one that is written in C may have no signature
-        return "input_type" in list(inspect.signature(function).parameters)[1:]
+    """Not if its default shows that it has other words for the two."""
+    with suppress(ValueError, KeyError):  # one that is written in C may have no signature
+        parameter = inspect.signature(function).parameters["input_type"]
+        return parameter.default in (parameter.empty, None, "query", "document")
     return False
 
 
@@ -92,7 +95,7 @@ async def _ask_provider(recall: Recall, texts: list[str], input_type: InputType)
             settings = {"dimensions": recall.dimensions}
             result = await embedder.embed(texts, input_type=input_type, settings=settings)
         except ModelHTTPError as error:
-            if key in _takes_dimensions or error.status_code not in (400, 422, 500):
+            if key in _takes_dimensions or error.status_code not in (400, 422):
                 raise
         else:
             _takes_dimensions[key] = True

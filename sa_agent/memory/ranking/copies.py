@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from itertools import chain
 
 from ..text.passage import SIGN
-from ..text.terms import words_of
+from ..text.terms import LIGHT_WORDS, words_of
 from .matches import Matches
 from .reading import READ, Text
 
 # The share of their words that two texts have in common.
-_STATEMENTS, _QUESTIONS = 0.85, 0.5
+_STATEMENTS, _QUESTIONS = 0.85, 0.6
 _SHORT = 6
+_REPLIES = 2
 
 
 def without_copies(texts: Sequence[Text], matches: Matches) -> list[Text]:
@@ -26,10 +27,15 @@ def without_copies(texts: Sequence[Text], matches: Matches) -> list[Text]:
             newer.score = max(newer.score, text.score)
         else:
             kept.append(text)
-    return sorted(chain(*alike.values()), key=lambda text: (text.score, text.when), reverse=True)
+    ordered = sorted(chain(*alike.values()), key=lambda text: (text.score, text.when), reverse=True)
+    # A question that was asked ten times has ten replies, in ten wordings.
+    replies = (t for t in ordered if t.kind != "user" and matches.words.answers_a_repeat(t.spot))
+    surplus = list(replies)[_REPLIES:]
+    return [text for text in ordered if text not in surplus] + surplus
 
 
 def _is_a_copy(one: Text, other: Text) -> bool:
+    """``other`` is the newer."""
     if not _may_be_alike(one, other):
         return False
     if max(len(one.text), len(other.text)) > READ:
@@ -39,10 +45,10 @@ def _is_a_copy(one: Text, other: Text) -> bool:
     common, differing = len(one.stems & other.stems), one.stems ^ other.stems
     if not differing:  # "from Rome to Oslo" is not "from Oslo to Rome"
         return one.gist == other.gist
-    if one.asks:
-        return common - 1 >= _QUESTIONS * (common - 1 + len(differing))
-    is_alike = common >= _STATEMENTS * (common + len(differing))
-    return is_alike and _particulars(one) == _particulars(other)
+    # One word in place of another is another fact, however long the rest.
+    only_adds = one.stems < other.stems or (one.asks and other.stems < one.stems)
+    is_alike = common >= (_QUESTIONS if one.asks else _STATEMENTS) * (common + len(differing))
+    return only_adds and is_alike and _particulars(one) == _particulars(other)
 
 
 def _may_be_alike(one: Text, other: Text) -> bool:
@@ -56,5 +62,7 @@ def _particulars(text: Text) -> list[str]:
     return SIGN.findall(text.text) + [
         word.lower()
         for at, word in enumerate(words_of(text.text))
-        if (at and not word.islower()) or not word.isalpha() or word in text.lists.negations
+        if (at and word[1:].islower() and word[0].isupper() and word.lower() not in LIGHT_WORDS)
+        or not word.isalpha()
+        or (word in text.lists.negations and not text.asks)
     ]

@@ -3,64 +3,46 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import MutableMapping, Sequence
 
 from ..text.question import Word
 from ..text.terms import pieces_of, spellings, words_of
 from .matches import Matches
-from .reading import READ, Text
+from .reading import READ, Text, expressions
 
-#: Only so many of the best can be corrected.
-_BEST = 10
-#: How much of the query the older text must account for.
-_ABOUT = 0.5
-#: In standard deviations: how much less alike to the query a correction may be.
-_SLACK = 1.0
+#: Only so many of the best can be corrected, and they must account for so much of the query.
+_BEST, _ABOUT = 8, 0.4
+#: In standard deviations: how alike to the query a correction must be, and how much less than
+#: the text that it corrects.
+_NEAR, _SLACK = 1.0, 1.5
 _SENTENCE = re.compile(r"(?<=[.!?])\s+")
+_ANOTHERS = frozenset(["his", "her", "their"])
 
 
 def corrections_first(
-    texts: Sequence[Text], matches: Matches, relevance: Mapping[Text, float]
+    texts: Sequence[Text], matches: Matches, relevance: MutableMapping[Text, float]
 ) -> list[Text]:
+    """A correction also becomes as relevant as what it corrects."""
     ordered = list(texts)
-    answers = [text for text in texts[:_BEST] if relevance[text] >= _ABOUT and not text.asks]
-    # Oldest first, so that the correction of a correction ends above both.
-    pending = sorted(answers, key=lambda text: text.when)
-    while pending:
-        old = pending.pop(0)
-        below = ordered[ordered.index(old) + 1 :]
-        if later := [new for new in below if _corrects(new, old, matches)]:
+    pending = {text for text in texts[:_BEST] if relevance[text] >= _ABOUT and not text.asks}
+    while pending:  # oldest first, so that the correction of a correction ends above both
+        pending.remove(old := min(pending, key=lambda text: text.when))
+        if later := [new for new in texts if _corrects(new, old, matches)]:
             new = max(later, key=lambda text: text.when)
-            ordered.remove(new)
-            ordered.insert(ordered.index(old), new)
-            pending = sorted({*pending, new}, key=lambda text: text.when)
+            relevance[new] = max(relevance[new], relevance[old])
+            if ordered.index(new) > (place := ordered.index(old)):
+                ordered.remove(new)
+                ordered.insert(place, new)
+            pending.add(new)
     return ordered
 
 
 def _corrects(new: Text, old: Text, matches: Matches) -> bool:
-    if not (new.when > old.when and _supersedes(new, old, matches) and _may_overrule(new, old)):
+    if not (new.when > old.when and _may_overrule(new, old) and _supersedes(new, old, matches)):
         return False
     fits_as_well = matches.days.get(new.day, 0) >= matches.days.get(old.day, 0)
-    is_of_the_same = matches.identified.get(new.spot, set()) >= matches.identified.get(
-        old.spot, set()
-    )
-    return fits_as_well and is_of_the_same and not new.asks
-
-
-def _supersedes(new: Text, old: Text, matches: Matches) -> bool:
-    if 0 < new.spot - old.spot <= 2 and new.spot > 0 and _retracts(new):
-        return True
-    held, meaning = matches.words.held, matches.meaning
-    if (subject := held.get(old.spot)) and new.spot in held and subject <= held[new.spot]:
-        return _tells_of_a_change(new, subject) or _restates(new, old, subject)
-    if not meaning or meaning.of(new.spot) < max(meaning.of(old.spot) - _SLACK, _SLACK):
-        return False
-    return _tells_of_a_change(new, None)
-
-
-def _retracts(text: Text) -> bool:
-    """As "Sorry, I meant 1243" does."""
-    return not text.lists.retractions.isdisjoint(text.words[:4])
+    is_of_it = matches.identified.get(new.spot, set()) >= matches.identified.get(old.spot, set())
+    return fits_as_well and is_of_it and not new.asks
 
 
 def _may_overrule(new: Text, old: Text) -> bool:
@@ -71,23 +53,51 @@ def _may_overrule(new: Text, old: Text) -> bool:
     return is_told and not (new.name and old.name and old.kind != "tool")
 
 
-def _tells_of_a_change(text: Text, subject: set[Word] | None) -> bool:
-    """In the sentence that has the subject, or at the start: "Correction. It is 98"."""
-    if _retracts(text):
+def _supersedes(new: Text, old: Text, matches: Matches) -> bool:
+    if new.spot > 0 and new.spot - old.spot in (1, 2) and _retracts(new):
         return True
-    if text.lists.changes.isdisjoint(text.words):
+    words, meaning = matches.words, matches.meaning
+    subject = words.held.get(old.spot, set()) - words.slight
+    if shared := subject.intersection(words.held.get(new.spot, ())):
+        if _is_of_another(new, shared) and not _is_of_another(old, shared):
+            return False
+        if _retracts(new) or _says(new, new.lists.changes, shared):
+            return True
+        if shared == subject:
+            # "My address is" or "now" proves little, unless a name or number takes another's place.
+            signs = _restates(new, old, shared) + _says(new, new.lists.hints, shared)
+            return signs >= (1 if new.has_particulars or not old.has_particulars else 2)
+    if not meaning or meaning.of(new.spot) < max(meaning.of(old.spot) - _SLACK, _NEAR):
         return False
-    sentences = (words_of(each) for each in _SENTENCE.split(text.text[:READ].lower()))
+    return _retracts(new) or not new.lists.changes.isdisjoint(new.expressions)
+
+
+def _retracts(text: Text) -> bool:
+    """By its first words, as "Sorry, I meant 132" does."""
+    first = text.words[:3]
+    begins = text.lists.retractions.intersection(expressions(first))
+    return bool(begins - text.lists.hints or begins.intersection(first[:1]))
+
+
+def _says(text: Text, cues: frozenset[str], subject: set[Word]) -> bool:
+    """One of these, in a sentence about the subject."""
+    if cues.isdisjoint(text.expressions):
+        return False
     return any(
-        not text.lists.changes.isdisjoint(words)
-        and (subject is None or any(_is_of(subject, word, text) for word in words))
-        for words in sentences
+        not cues.isdisjoint(expressions(words)) and any(_is_of(subject, w, text) for w in words)
+        for words in map(words_of, _SENTENCE.split(text.text[:READ].lower()))
     )
 
 
 def _restates(new: Text, old: Text, subject: set[Word]) -> bool:
-    """Whether both have three words around the subject: "My address is", "I live in"."""
+    """Whether both have the same three words around the subject: "I live in"."""
     return any(_is_of(subject, middle, new) for _, middle, _ in new.phrases & old.phrases)
+
+
+def _is_of_another(text: Text, subject: set[Word]) -> bool:
+    """As in "her new address"."""
+    after = (text.words[at + 1 : at + 3] for at, w in enumerate(text.words) if w in _ANOTHERS)
+    return any(_is_of(subject, word, text) for words in after for word in words)
 
 
 def _is_of(subject: set[Word], word: str, text: Text) -> bool:

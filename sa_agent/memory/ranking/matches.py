@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -11,12 +11,11 @@ from ..text.question import Question, Word
 from . import weights
 from .corpus import Corpus, Passage, Similarities, Spot, distribution, rarity
 from .meaning import Meaning
-from .words import SHARES, Words
+from .words import Words
 
 # "Last Friday" is said for a week, and a day in UTC begins and ends at odd hours elsewhere.
 _DAYS_LATER, _NEAR_THE_DAY, _THE_YEAR = range(-1, 8), 0.6, 0.3
-#: How many of the nearest bring their neighbours along.
-_NEAREST = 25
+#: An identifier is rare if no more passages have it than this, or than one in a hundred.
 _FEW = 8
 _DOUBT = 0.25
 
@@ -47,9 +46,8 @@ class Matches:
     ) -> None:
         self.question, self.corpus, self.days = question, corpus, days
         self.passages = {passage.spot: passage for passage in passages}
-        self.words = Words(question, corpus, self.passages, holding)
+        self.words = Words(question, corpus, self.passages, holding, bool(days))
         self.meaning = cosines and Meaning(cosines, corpus, self.words.share)
-        self._best = max(self.words.near.values(), default=1)
         is_vague = all(word in question.vague for word, has in self.words.counts.items() if has)
         #: Where nothing but the likes of "got" was found, an embedder knows better.
         self.trust = _DOUBT if cosines and is_vague else 1
@@ -60,25 +58,8 @@ class Matches:
                 self.identify(spot, word)
         #: How many passages are of the days that the query names.
         self.dated = sum(sitting.size * days.get(sitting.day, 0) for sitting in corpus.sittings)
-
-    def shortlist(self, most: int) -> Iterator[Spot]:
-        """The best first. Of copies, only the best and the newest."""
-        words, near = self.words, self.words.near
-        alone = (spot for spot in near if spot not in words.share)
-        spots = {*sorted(alone, key=near.__getitem__, reverse=True)[:most], *words.share}
-        spots.update(s for s, passage in self.passages.items() if passage.day in self.days)
-        spots.update(self.identified)
-        if self.meaning:
-            spots.update(nearest := self.meaning.nearest[: most // 2 + len(words.share)])
-            spots.update(s + step for s in nearest[:_NEAREST] if s > 0 for step, _ in SHARES)
-        real = (spot for spot in spots if spot < 0 or self.corpus.sitting_of(spot))
-        scored = [(self.score(s) + weights.SPEAKER * (s in words.said), abs(s), s) for s in real]
-        newest = dict(words.newest)
-        for *_, spot in sorted(scored, reverse=True):
-            if spot not in words.share:
-                yield spot
-            elif (latest := newest.pop(words.copy[spot], None)) is not None:
-                yield from dict.fromkeys((spot, latest))
+        self._date_score = 2 * rarity(self.dated, corpus.size) if days else 0
+        self._best = max([*self.words.near.values(), self._date_score / 2]) or 1
 
     def score(self, spot: Spot) -> float:
         words, meaning, sitting = self.words, self.meaning, self.corpus.sitting_of(spot)
@@ -97,6 +78,13 @@ class Matches:
             score += weights.MEANING_IN_SITTING * max(own, meaning.sitting.get(sitting, own))
         return score + weights.IDENTIFIER * len(self.identified.get(spot, ()))
 
+    def has_everything(self, spot: Spot) -> bool:
+        """Every word that any passage has, and the date, of which it may also just speak."""
+        if not self.words.has_all(spot):
+            return False
+        speaks_of_it = self.question.date_words <= self.words.held[spot]
+        return not self.days or speaks_of_it or self.passages[spot].day in self.days
+
     def identify(self, spot: Spot, identifier: Word) -> None:
         """Unless it is the kind that stands in every message's footer."""
         if self.words.holding[identifier] <= max(_FEW, self.corpus.size / 100):
@@ -106,7 +94,7 @@ class Matches:
         """On the scale of ``min_score``: BM25, or with an embedder the sum of two z-scores."""
         score = self.words.near.get(spot, 0)
         if spot in self.passages and (fit := self.days.get(self.passages[spot].day)):
-            score += 2 * fit * rarity(self.dated, self.corpus.size)
+            score += fit * self._date_score
         if not self.meaning:
             return score
         mean, spread = self._spread_of_words

@@ -33,7 +33,7 @@ def ranked(texts: Sequence[Text], matches: Matches) -> list[Ranked]:
     for text in texts:
         text.score = _score(text, matches, speaker)
     distinct = without_copies(texts, matches)
-    shares = {text: relevance.of(text.spot, text.day) for text in distinct}
+    shares = {text: relevance.of(text) for text in distinct}
     ordered = corrections_first(distinct, matches, shares)
     scores = sorted((_plain(text, matches, speaker) for text in ordered), reverse=True)
     return [Ranked(t.spot, score, shares[t]) for t, score in zip(ordered, scores, strict=True)]
@@ -44,7 +44,7 @@ def _score(text: Text, matches: Matches, speaker: str | None) -> float:
     length = math.log(min(max(against_mean, 0.2), 2))
     return (
         matches.score(text.spot)
-        + weights.EVERY_WORD * matches.trust * (matches.words.has_all(text.spot) and not text.asks)
+        + weights.EVERY_WORD * matches.trust * (matches.has_everything(text.spot) and not text.asks)
         + weights.SPEAKER * (speaker is not None and text.name == speaker)
         + weights.FOLLOWS_A_QUESTION * text.follows_a_question
         + weights.ENDS_IN_A_QUESTION * text.ends_in_a_question

@@ -54,6 +54,10 @@ class Text:
         return words_of(self.text[:READ].lower())
 
     @cached_property
+    def expressions(self) -> set[str]:
+        return expressions(self.words)
+
+    @cached_property
     def phrases(self) -> set[tuple[str, str, str]]:
         return set(zip(self.words, self.words[1:], self.words[2:], strict=False))
 
@@ -81,6 +85,11 @@ class Text:
     @property
     def ends_in_a_question(self) -> bool:
         return self.text.rstrip().endswith(QUESTION_MARKS)
+
+
+def expressions(words: list[str]) -> set[str]:
+    """Each word and each pair, as the word lists have them."""
+    return {*words, *map("_".join, pairwise(words))}
 
 
 def _is_a_name(word: str) -> bool:

@@ -12,13 +12,16 @@ from .corpus import K1, Corpus, Passage, Sitting, Spot, rarity
 # An answer often has none of the question's words, while the message that prompted it has them.
 SHARES = ((1, 0.45), (-1, 0.28), (2, 0.18), (-2, 0.14))
 _STRETCH = (-3, -2, -1, 1, 2, 3)
-# What some words are worth against others. In others' texts, a speaker's name is mostly "Thanks,
-# Ana". A piece of an identifier is what its near misses have too.
-_IDENTIFIER, _NAME, _PIECE = 2.0, 0.2, 0.2
+# What some words are worth against others. A speaker's name, a date's numbers and the pieces of
+# an identifier stand in for things that have their own signals.
+_IDENTIFIER, _STAND_IN = 2.0, 0.2
 
 
 class Words:
-    """``holding`` counts the passages with each word, where ``passages`` has only some of them."""
+    """``holding`` counts the passages with each word, where ``passages`` has only some of them.
+
+    ``has_days`` is whether anything was said at a date that the query names.
+    """
 
     def __init__(
         self,
@@ -26,6 +29,7 @@ class Words:
         corpus: Corpus,
         passages: Mapping[Spot, Passage],
         holding: Mapping[Word, int] | None,
+        has_days: bool,
     ) -> None:
         self._corpus, self._passages = corpus, passages
         #: How often each passage has each word.
@@ -52,6 +56,8 @@ class Words:
         self.said: set[Spot] = set()
         #: The pieces of those identifiers that are there whole.
         self.pieces = {p for word, its in question.wholes.items() if self.counts[word] for p in its}
+        #: The words that say little of a text's subject.
+        self.slight = {*self.pieces, *question.vague, *question.date_words}
         self.holding: dict[Word, float] = {}
         self.near: dict[Spot, float] = defaultdict(float)
         self.stretch: dict[Spot, float] = defaultdict(float)
@@ -64,7 +70,9 @@ class Words:
             name = as_speaker(word[0])
             said = {spot for spot in counts if name in passages[spot].terms}
             self.said = self.said or said
-            worth = _NAME if said else _PIECE if word in self.pieces else question.worth(word)
+            self.slight.update([word] if said else [])
+            stands_in = said or word in self.pieces or (has_days and word in question.date_words)
+            worth = _STAND_IN if stands_in else question.worth(word)
             self._add(word, _IDENTIFIER if word in question.wholes else worth)
 
     def _count(self, word: Word) -> dict[Spot, int]:
@@ -77,6 +85,9 @@ class Words:
     def has_all(self, spot: Spot) -> bool:
         """Of the words that any passage has."""
         return spot in self.held and len(self.held[spot]) >= self._findable
+
+    def answers_a_repeat(self, spot: Spot) -> bool:
+        return spot - 1 in self.share and self.copy[spot - 1].startswith(ASKS)
 
     def _echoes(self, passage: Passage) -> bool:
         return passage.copy.startswith(ASKS) and self._findable > 1 and self.has_all(passage.spot)

@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Executable, Text, case, cast, func, or_
 from ...sql.expressions import StartOfDay
 from ..ranking.corpus import Corpus, Passage, Sitting, rarity
 from ..search import MESSAGE
-from ..text.passage import as_searched
+from ..text.passage import ASKS, as_searched
 from ..text.question import Question, Word
 from .owner import RowTransactions
 from .places import Places
@@ -26,6 +26,8 @@ from .tables import RecallTables
 READ_UP_TO = 2000
 _CANDIDATES = 200
 _MOST_RANGES = 100
+# How the terms of a question begin, which PostgreSQL quotes.
+_ASKS = (ASKS, f"'{ASKS}")
 
 
 class Candidates:
@@ -95,6 +97,8 @@ class Candidates:
         copies = [terms for terms, n in Counter(row[-1] for row in rows).items() if n > 1]
         if len(rows) == limit and len({row[-1] for row in rows}) < limit / 2:
             self._take(best.where(matches, self._terms.not_in(copies)))
+        if len(rows) == limit and sum(row[-1].startswith(_ASKS) for row in rows) > limit / 2:
+            self._take(best.where(matches, *(~self._terms.startswith(each) for each in _ASKS)))
         if on_days := self._on(days):
             self._take(best.where(or_(*on_days)))
 

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from sqlalchemy import select
+
+from ...state.encoding import unpack
 from ...state.entry import Entry
+from ...state.fact import Note
+from ..notes import id_in, without_key
 from ..search import Found, Search, Vector
+from ..text.passage import key_term
 from . import quotes
 from .owner import Owner, siblings
 from .passages import Passages, is_indexed
@@ -22,10 +29,10 @@ class RowIndex:
         with self._transactions.run(write=False):
             return OneSearch(self._passages, self._owner, search).run()
 
-    def unembedded(self, embedder: str, **page: Any) -> list[tuple[int, str]]:
+    def unembedded(self, embedders: list[str], **page: Any) -> list[tuple[int, str]]:
         with self._transactions.run(write=False):
             connection, key = self._transactions.connection(), self._transactions.key
-            return self._passages.unembedded(connection, key, embedder, **page)
+            return self._passages.unembedded(connection, key, embedders, **page)
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
         with self._transactions.run():
@@ -47,8 +54,24 @@ class RowIndex:
         return (len(ids), ids[-1]) if ids else None
 
     def has_note(self, key: str) -> bool:
+        return bool(self._notes_with(key))
+
+    def add(self, entries: Sequence[Entry], notes: Sequence[Note]) -> None:
+        """Within a change."""
+        keys = (note.key for note in notes if note.key and note.replaces)
+        replaced = [id for key in keys for id in self._notes_with(key)]
         transactions = self._transactions
-        return bool(self._passages.notes_with(transactions.connection(), transactions.key, key))
+        self._passages.add(transactions.connection(), transactions.key, entries, notes, replaced)
+
+    def _notes_with(self, key: str) -> list[int]:
+        transactions, table = self._transactions, self._passages.tables.passages
+        may_be = transactions.dialect.holds_any(table, [key_term(key)])
+        if (id := id_in(key)) is not None:
+            may_be |= table.c.id == id
+        notes = select(table.c.id, table.c["metadata"]).where(self._passages.mine)
+        query = transactions.fresh(notes.where(table.c.seq.is_(None), may_be))
+        rows = transactions.connection().execute(query, transactions.key)
+        return [id for id, held in rows if without_key(unpack(held) or {}, id)[1] == key]
 
     def with_quotes(self, entries: list[Entry]) -> list[Entry]:
         """Within a reader or a change."""
@@ -57,6 +80,6 @@ class RowIndex:
     def link_quotes(self, *, whole_owner: bool) -> None:
         owner, transactions = self._owner, self._transactions
         connection = transactions.connection()
-        rows = siblings(connection, owner.source, owner.key, owner.column, transactions.key)
+        _, rows = siblings(connection, owner.source, owner.key, owner.column, transactions.key)
         holders = rows if whole_owner else owner.this_row()
         transactions.wrote |= quotes.link(connection, self._passages, holders, rows)

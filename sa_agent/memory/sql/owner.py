@@ -86,9 +86,9 @@ class Owner:
 
 def siblings(
     connection: Connection, source: FromClause, key: Sequence[Column[Any]], owner: Any, of: Key
-) -> Select[Any]:
-    """The keys of a row and of all its owner's others, hidden or not. ``owner`` is the column."""
+) -> tuple[Any, Select[Any]]:
+    """A row's value in the column ``owner``, and the keys of all that have it, hidden or not."""
     this = [column == value for column, value in zip(key, of.values(), strict=True)]
     keys = select(*key).select_from(source)
     value = None if owner is None else connection.scalar(keys.with_only_columns(owner).where(*this))
-    return keys.where(*this) if value is None else keys.where(same(owner, value))
+    return value, keys.where(*this) if value is None else keys.where(same(owner, value))

@@ -30,9 +30,9 @@ from ...state.entry import Entry
 from ...state.fact import Note
 from ...state.query import Query
 from ...state.withholding import unquotable
-from ..notes import id_in, stored_metadata, without_key
+from ..notes import stored_metadata, without_key
 from ..search import MESSAGE, SUMMARY, Vector
-from ..text.passage import index_entry, key_term, version
+from ..text.passage import index_entry, version
 from ..text.question import QUESTION_MARKS
 from .tables import RecallTables
 
@@ -78,13 +78,18 @@ class Passages:
         )
 
     def add(
-        self, connection: Connection, key: Key, entries: Sequence[Entry], notes: Sequence[Note] = ()
+        self,
+        connection: Connection,
+        key: Key,
+        entries: Sequence[Entry],
+        notes: Sequence[Note] = (),
+        replaced: Sequence[int] = (),
     ) -> None:
         passages = self.tables.passages
         if any(note.kind == SUMMARY for note in notes):  # each takes in the one before
             self._delete(connection, key, passages.c.kind == SUMMARY)
-        if old := [id for n in notes if n.key for id in self.notes_with(connection, key, n.key)]:
-            self._delete(connection, key, passages.c.id.in_(old))
+        if replaced:
+            self._delete(connection, key, passages.c.id.in_(replaced))
         rows = [
             self._row(key, Note(entry.text, MESSAGE, {}, entry.created_at, entry.seq), entry.name)
             for entry in entries
@@ -95,7 +100,7 @@ class Passages:
             connection.execute(insert(passages), rows[start : start + _BATCH])
 
     def _row(self, key: Key, note: Note, speaker: str | None) -> dict[str, Any]:
-        terms, length = index_entry(note.text, speaker, note.key, self.tables.languages)
+        terms, length = index_entry(note.text, note.kind, speaker, note.key, self.tables.languages)
         return {
             **key_values(self.tables.parent_key, key),
             "seq": note.seq,
@@ -106,17 +111,6 @@ class Passages:
             "text": None,
             "metadata": pack(stored_metadata(note), ordered=False) or None,
         }
-
-    def notes_with(self, connection: Connection, key: Key, note_key: str) -> list[int]:
-        passages = self.tables.passages
-        may_be = support_for(connection.dialect).holds_any(passages, [key_term(note_key)])
-        if (id := id_in(note_key)) is not None:
-            may_be |= passages.c.id == id
-        query = select(passages.c.id, passages.c["metadata"]).where(
-            self.mine, passages.c.seq.is_(None), may_be
-        )
-        rows = connection.execute(query, key)
-        return [id for id, held in rows if without_key(unpack(held) or {}, id)[1] == note_key]
 
     def delete(self, connection: Connection, key: Key, span: tuple[int, int] | None = None) -> None:
         """Those of some messages, or without a span all, notes too."""
@@ -149,17 +143,17 @@ class Passages:
         )
         c, dialect = passages.c, support_for(connection.dialect)
         query = (
-            select(c.id, c.text, c["metadata"], messages.c.name, messages.c.text)
+            select(c.id, c.kind, c.text, c["metadata"], messages.c.name, messages.c.text)
             .select_from(passages.outerjoin(messages, self.is_message))
             .where(self.mine, c.id > after, ~dialect.holds_any(passages, [version(languages)]))
             .order_by(c.id)
             .limit(limit)
         )
         rows = []
-        for id, own, metadata, speaker, said in connection.execute(query, key).all():
+        for id, kind, own, metadata, speaker, said in connection.execute(query, key).all():
             note_key = without_key(unpack(metadata) or {}, id)[1] if own else None
             text = json.loads(own) if own else said or ""
-            terms, length = index_entry(text, speaker, note_key, languages)
+            terms, length = index_entry(text, kind, speaker, note_key, languages)
             rows.append({"passage": id, "terms": terms, "length": length})
         if rows:
             with dialect.changing_terms(connection, passages, [row["passage"] for row in rows]):
@@ -170,7 +164,7 @@ class Passages:
         self,
         connection: Connection,
         key: Key,
-        embedder: str,
+        embedders: list[str],
         *,
         dimensions: int | None,
         after: int,
@@ -179,7 +173,7 @@ class Passages:
     ) -> list[tuple[int, str]]:
         passages, vectors, messages = self.tables.passages, self.tables.vectors, self.history.table
         assert vectors is not None
-        embedded = [vectors.c.passage_id == passages.c.id, vectors.c.embedder == embedder]
+        embedded = [vectors.c.passage_id == passages.c.id, vectors.c.embedder.in_(embedders)]
         if dimensions is not None:
             embedded.append(vectors.c.dimensions == dimensions)
         query = (

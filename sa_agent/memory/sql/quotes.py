@@ -59,11 +59,12 @@ def link(
         on_it = created_at.between(datetime.combine(day, time.min), datetime.combine(day, time.max))
         return list(_texts(connection, passages, sources, on_it))
 
-    def source_of(day: date, excerpt: str) -> Source:
+    def source_of(day: date, excerpt: str) -> Source | None:
         for held in texts_of(day):
             if (start := held.text.replace("\x00", "\ufffd").find(excerpt)) >= 0:
                 return Source(held.id, held.created_at.isoformat(), start, start + len(excerpt))
-        return Source(0, "", 0, 0)
+        # Without our tool, it may be an app's own of that name, which quotes something else.
+        return Source(0, "", 0, 0) if passages.tables.has_tool else None
 
     query = select(history.table).where(
         tuple_(*history.parent_key).in_(holders),
@@ -74,7 +75,7 @@ def link(
     linked = False
     for row in connection.execute(query).mappings().all():
         entry = to_entry(row)
-        if found := [source_of(*each) for each in _excerpts(entry.text)]:
+        if any(found := [source_of(*each) for each in _excerpts(entry.text)]):
             key = key_parameters([row[column.name] for column in history.parent_key])
             new = history.to_row(key, quotes.with_sources(entry, found))
             # Its row's lease is not ours, so it may have been redacted since it was read.

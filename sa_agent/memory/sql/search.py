@@ -19,6 +19,7 @@ from ..ranking import reading
 from ..ranking.corpus import Spot
 from ..ranking.matches import Matches, closeness
 from ..ranking.order import Ranked, ranked
+from ..ranking.shortlist import shortlist
 from ..search import MESSAGE, SUMMARY, Found, Hit, Search
 from .candidates import Candidates
 from .owner import Owner
@@ -28,6 +29,8 @@ from .similarity import Comparison
 
 #: How many texts are read beyond those asked for, and how often, if copies leave too few.
 _SHORTLIST, _ROUNDS = 25, 4
+# Each may be in another row, and SQLite takes no 1,000 alternatives.
+_AT_ONCE = 200
 _PLAIN = re.compile(r"[\w .@-]+", re.ASCII)
 
 
@@ -58,11 +61,11 @@ class OneSearch:
             compare = Comparison(self._connection, self._tables, self._places, search.vector)
             meaning = compare.run(corpus.size, candidates.rows.keys(), wanted)
         matches = Matches(question, corpus, passages, candidates.holding, days, meaning)
-        shortlist = matches.shortlist(wanted * _ROUNDS)
+        best = shortlist(matches, wanted * _ROUNDS)
         texts: list[reading.Text] = []
         order: list[Ranked] = []
         for _ in range(_ROUNDS):
-            if len(order) < search.k and (spots := list(islice(shortlist, wanted))):
+            if len(order) < search.k and (spots := list(islice(best, wanted))):
                 texts += self._read(spots)
                 order = ranked(texts, matches)
         return [self._found(each) for each in islice(filter(self._is_enough, order), search.k)]
@@ -104,7 +107,9 @@ class OneSearch:
     def _read(self, spots: Sequence[Spot]) -> Iterator[reading.Text]:
         c, history = self._c, self._passages.history
         languages, places = self._search.languages, self._places.query.add_columns(c.length)
-        if said := [spot for spot in spots if spot > 0]:
+        of_messages = [spot for spot in spots if spot > 0]
+        for start in range(0, len(of_messages), _AT_ONCE):
+            said = of_messages[start : start + _AT_ONCE]
             query = (
                 places.add_columns(self._passages.follows_a_question, *history.text_columns)
                 .join(history.table, self._passages.is_message)

@@ -92,6 +92,7 @@ class RecallTables:
             sqlite_autoincrement=True,  # a vector must never meet a later passage with its id
         )
         Index(name_on(name, "ix_", "_seq"), *self.parent_key, self.passages.c.seq)
+        self.has_tool = recall.tool
         self.languages = tuple(recall.languages)
         self.dimensions = (recall.dimensions,) if recall.dimensions else USUAL_DIMENSIONS
         self.vectors = None if recall.embedder is None else self._vectors(parent)

@@ -11,11 +11,15 @@ _LONGEST = 300
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"))
 _RUN = re.compile(r"(?:https?://)?(?:www\.)?([a-z0-9]+(?:[-_./:@+#=?&%]{1,2}[a-z0-9]+)*)")
 _TELEPHONE = re.compile(r"(?<![\w./-])\d{1,12}(?:\)?[ -]\(?\d{2,12}){1,6}(?![\w/-]|\.\d)")
+_GROUPED = re.compile(
+    r"(?<![\w-])[a-z]{1,4}-?\d\w{0,9}(?:[ -]\d\w{0,9}){0,8}(?:-[a-z]{1,3})?(?![\w-])"
+)
 _STEP = re.compile(r"[/:=?&#]")
 _EXTENSION = re.compile(r"\.[a-z]\w{1,3}$")
 _AMOUNT_OR_TIME = re.compile(
     r"(19|20)\d\d(-(19|20)?\d\d|s)?"  # years
-    r"|(\d{1,4}([.:]\d{1,2})?-?){1,2}(st|nd|rd|th|[ap]m|[kmcg]?[mglbk]|h|(-[a-z]{3,})+)?"
+    r"|(\d{1,4}([.:]\d{1,2})?|\d\d?([.:]\d\d)?-\d\d?([.:]\d\d)?)"
+    r"(st|nd|rd|th|[ap]m|[kmcg]?[mglbk]|h|(-[a-z]{3,})+)?"
 )
 _NAMES_SOMETHING = re.compile(r"\d|[@_]|\w\w\.[a-z]{2}")
 
@@ -24,7 +28,7 @@ def identifiers(text: str) -> list[str]:
     """Those that a query asks for, in one spelling."""
     text = fold(text).translate(_DASHES)
     found = [_spelling(run) for run in _RUN.findall(text) if _is_one(run)]
-    return list(dict.fromkeys([*found, *_telephones(text)]))
+    return list(dict.fromkeys([*found, *_telephones(text), *_joined(text, " ")]))
 
 
 def identifiers_within(text: str) -> set[str]:
@@ -36,6 +40,7 @@ def identifiers_within(text: str) -> set[str]:
             steps = {run, *_STEP.split(run), run.partition("@")[2], run.partition("?")[0]}
             steps |= {_EXTENSION.sub("", step) for step in steps if "@" not in step}
             found.update(_spelling(step) for step in steps if _is_one(step))
+    found.update(_joined(text))
     return found
 
 
@@ -48,6 +53,13 @@ def _is_one(run: str) -> bool:
 
 def _spelling(run: str) -> str:
     return run if "@" in run else re.sub("[_/]", "-", run)
+
+
+def _joined(text: str, having: str = "") -> Iterator[str]:
+    """An IBAN, a postcode or a reference, as it is typed without its spaces and dashes."""
+    for grouped in _GROUPED.findall(text):
+        if having in grouped and not grouped.isalnum():
+            yield re.sub("[ -]", "", grouped)
 
 
 def _telephones(text: str) -> Iterator[str]:

@@ -30,8 +30,8 @@ from .terms import (
 from .vocabulary import vocabulary
 
 ASKS = "q"
-#: No word, and yet it changes what is said: "-5", "$40", "C++".
-SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)")
+#: No word, and yet it changes what is said: "-5", "$40", "1.5", "C++".
+SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)|(?<=\d)[-.,/:](?=\d)")
 
 _RULES = 2
 _MOST_REPEATS = 4
@@ -48,7 +48,7 @@ _MONTHS = (
 
 
 def index_entry(
-    text: str, speaker: str | None, key: str | None, languages: Languages
+    text: str, kind: str, speaker: str | None, key: str | None, languages: Languages
 ) -> tuple[str, int]:
     """The terms of a passage, and how many words it has. People ask by name too.
 
@@ -66,7 +66,7 @@ def index_entry(
             length += count
             for each in spellings(piece, languages):
                 counts[each] += count
-    terms = [_copy_term(text, speaker, languages), version(languages)]
+    terms = [_copy_term(text, f"{kind} {speaker}", languages), version(languages)]
     terms += map(as_speaker, terms_of(speaker or ""))
     terms += [key_term(key)] if key else []
     wholes = (whole(found)[0] for found in sorted(identifiers_within(text))[:_MOST_IDENTIFIERS])
@@ -87,8 +87,8 @@ def words_in(text: str, question: Question, languages: Languages) -> set[Word]:
     return {word for word in question.words if not held.isdisjoint(word)}
 
 
-def _copy_term(text: str, speaker: str | None, languages: Languages) -> str:
-    return term(f"{speaker}:{gist(text, languages)}", ASKS if only_asks(text) else "c")
+def _copy_term(text: str, source: str, languages: Languages) -> str:
+    return term(f"{source}:{gist(text, languages)}", ASKS if only_asks(text) else "c")
 
 
 def gist(text: str, languages: Languages) -> list[str]:
@@ -101,7 +101,7 @@ def gist(text: str, languages: Languages) -> list[str]:
     idle = lists.common_in(low) if asks else _IDLE
     kept = [word for word in low if not (word in idle or word in lists.greetings)]
     stems = [word if len(word) > 30 else spellings(word, languages)[-1] for word in kept or low]
-    return [*sorted(stems), "?"] if asks else stems + SIGN.findall(text)
+    return [*stems, *SIGN.findall(text), "?" * asks]
 
 
 def version(languages: Languages) -> str:

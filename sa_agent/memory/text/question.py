@@ -39,11 +39,12 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# English words of the lists that also name things, and the words that show which is meant.
+# English common words that also name things.
 _MODALS = _set("will can may don might must")
-_NOUNS = _set(
-    "fine help day morning afternoon evening night weekend care luck job chat talk problem "
-    "question back"
+# Of the pleasant words, those that nobody would search for.
+_NODS = _set(
+    "ok okay okey k kk yes yeah yea yep yup nope nah sure alright good great cool awesome perfect "
+    "excellent understood gotcha noted"
 )
 _PRONOUNS = _set("i you u he she it we they that this there")
 _DETERMINERS = _set("the my our his her their which")
@@ -98,7 +99,7 @@ def read(text: str, languages: Languages, *, is_prompt: bool = False) -> Questio
     wholes: list[str] = []
     for number, sentence in enumerate(_SENTENCE.split(text)):
         wholes += (found := identifiers(sentence))
-        for word in (*map(whole, found), *_as_words(reader.meant(sentence), languages)):
+        for word in (*map(whole, found), *_as_words(reader.meant(sentence, is_prompt), languages)):
             words.setdefault(word, number)
     if not (words or is_prompt or reader.is_small_talk(every)):
         words = dict.fromkeys(_as_words(every, languages), 0)
@@ -133,14 +134,16 @@ class _Reader:
         quotes = (first or second for first, second in _QUOTED.findall(text))
         self._quoted = {word for quote in quotes for word in words_of(quote)}
 
-    def meant(self, sentence: str) -> list[str]:
+    def meant(self, sentence: str, is_prompt: bool) -> list[str]:
         clauses = [words_of(clause) for clause in _CLAUSE.split(sentence)]
         kept = [word for clause in clauses for word in self._of_clause(clause)]
         greets = any(map(self._greets, (word for clause in clauses for word in clause)))
         is_a_name = len(kept) == 1 and kept[0].istitle() and kept[0] not in self._quoted
         ends_with_it = is_a_name and "?" not in sentence and clauses[-1][-1:] == kept
         is_short = sum(map(len, clauses)) <= 3
-        return [] if greets and ends_with_it and is_short else kept  # "Thank you, Ana"
+        return (
+            [] if is_prompt and greets and ends_with_it and is_short else kept
+        )  # "Thank you, Ana"
 
     def _of_clause(self, clause: list[str]) -> list[str]:
         low = [word.lower() for word in clause]
@@ -156,8 +159,10 @@ class _Reader:
             elif self._greets(word):
                 continue
             elif low[at] in self._lists.pleasant:
-                is_noun = low[at] in _NOUNS and before in _DETERMINERS and not greets
-                (meant if is_noun else pleasant).add(at)
+                is_noun = before in _DETERMINERS and low[at] != "best"
+                is_a_name = at and word.istitle() and clause[at - 1].islower()
+                is_meant = (is_noun or (is_a_name and self._is_english)) and not greets
+                (meant if is_meant else pleasant).add(at)
             elif low[at] not in self._common or (has_names and _is_a_name(word, at)):
                 meant.add(at)
             elif low[at] in _MODALS and self._is_english:
@@ -183,8 +188,8 @@ class _Reader:
     def is_small_talk(self, words: list[str]) -> bool:
         """Of a text in which no word is plainly meant."""
         low = {word.lower() for word in words}
-        if len(words) == 1 and low <= _NOUNS:
-            return False
+        if low <= vocabulary(("en",)).pleasant:
+            return not low.isdisjoint(_NODS)
         is_pleasant = any(map(self._greets, words)) or not low.isdisjoint(self._lists.pleasant)
         return is_pleasant or "?" in self._text or "you" in low
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 
 from .terms import Languages, fold
 
-_KINDS = ("greetings", "pleasant", "negations", "changes", "retractions")
+_KINDS = ("greetings", "pleasant", "negations", "changes", "hints", "retractions")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Vocabulary:
     pleasant: frozenset[str]
     negations: frozenset[str]
     changes: frozenset[str]
+    hints: frozenset[str]
     retractions: frozenset[str]
     months: dict[str, int]
 
