@@ -72,9 +72,10 @@ def test_a_correction_is_first_and_what_it_corrects_second(sqlite, embedder, old
             "She increased the metformin.",
             "My metformin dose?",
         ),
+        ("My phone number is 555 0101.", "New phone: 555 0199", "What is my phone number?"),
         ("My manager is Tom Becker.", "Priya took over as my manager.", "Who is my manager?"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_word_of_change_needs_only_part_of_the_subject(sqlite, old, new, query):
     ticket = told(sqlite.ticket(recall=Recall(), window=0), old, "Lovely weather", new)

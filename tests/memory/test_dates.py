@@ -31,6 +31,7 @@ def test_a_text_that_speaks_of_a_date_is_found_by_that_date_alone(sqlite):
     ticket.agent.add(said("We must talk about the concert on 14 November 2023"))
     assert found(ticket, "What did we talk about in August?") == ["I ordered w1"]
     assert found(ticket, "What did I say on 8 May 2023?") == ["I ordered w0"]
+    assert found(ticket, "2023-05-08", 5, min_relevance=0.5) == ["I ordered w0"]
     assert "concert" in found(ticket, "What is on 14 November 2023?")[0]
 
 

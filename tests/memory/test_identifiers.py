@@ -20,6 +20,9 @@ CASES = [
     ("555-0134", "555 0134", ["0134 555", "555 0143"]),
     ("AB-12-CD", "https://example.com/cars/AB-12-CD.pdf", ["CD-12-AB", "AB-12"]),
     ("12-345", "12-345", ["345-12"]),
+    ("12 Baker Street", "12 Baker St,", ["21 Baker Street, flat 12", "112 Baker Street"]),
+    ("Bahnhofstraße 3", "Bahnhofstr. 3", ["Bahnhofstraße 31, Stock 3"]),
+    ("\u0417\u0410\u041a-77-0042", "\u0437\u0430\u043a-77-0042", ["\u0421\u0427\u0422-77-0042"]),
     ("#48213", '{"order":48213}', ["48231", "4821"]),
     ("max_retries", "max_retries=3", ["retries_max", "max retries"]),
 ]

@@ -135,7 +135,7 @@ def test_what_a_capability_has_masked_stays_masked(sqlite):
 def test_a_result_that_was_stored_with_its_texts_loses_them_too(table_app, how):
     @tool
     def recall(self, query: str) -> list[dict]:
-        """As 0.1.0 answered."""
+        """As the first release answered."""
         hits = self.agent.recall(query)
         return [{"date": str(h.created_at.date()), "from": "user", "text": h.text} for h in hits]
 

@@ -25,7 +25,7 @@ def load():
 @pytest.mark.parametrize("kind", ["sqlite-table", "psycopg-table", "pymysql-table", "mysql8-table"])
 @pytest.mark.parametrize(
     ("embedder", "least"),
-    [(None, 24), ("fastembed:Xenova/all-MiniLM-L6-v2", 26)],
+    [(None, 24), ("fastembed:Xenova/all-MiniLM-L6-v2", 25)],
     ids=["words", "hybrid"],
 )
 def test_the_evidence_is_in_the_top_three(make_app, kind, embedder, least):

@@ -100,7 +100,7 @@ def test_an_embedder_finds_nothing_relevant_to_another_subject(sqlite):
 
 @pytest.mark.parametrize("embedder", [None, bag_of_words], ids=["words", "hybrid"])
 def test_min_score_keeps_its_scale(sqlite, embedder):
-    """BM25 and the sum of two z-scores, as 0.1.0 gave them for these texts."""
+    """BM25 and the sum of two z-scores, as the first release gave them for these texts."""
     ticket = sqlite.ticket(recall=Recall(embedder))
     ticket.agent.add(
         [*FILLER, *said("my parrot eats walnuts"), *said(*(f"o{n} p" for n in range(20)))]

@@ -18,6 +18,8 @@ _MOST_CHUNKS = 200
 _OUTAGES = (401, 403, 404, 429, 502, 503)
 #: A text that fails once may have met a bad moment.
 _TRIES = 2
+#: What made a batch fail may have been one text in it, and not its size.
+_BEFORE_GROWING = 4
 
 
 def chunks(text: str, size: int) -> list[str]:
@@ -32,7 +34,7 @@ class Batches:
         self._recall = recall
         self._label = label
         self._size = _BATCH
-        self._grows = False
+        self._successes = 0
 
     async def vectors_of(
         self, texts: Sequence[tuple[int, str]]
@@ -58,7 +60,7 @@ class Batches:
                 await self._check_is_up(error, len(batch))
                 # Each try of a slow server costs the whole timeout.
                 self._size = max(len(batch) // (8 if isinstance(error, TimeoutError) else 2), 1)
-                self._grows = False
+                self._successes = 0
                 failures.update(batch if len(batch) == 1 else [])
                 if failures[batch[0]] == _TRIES:
                     waiting = self._without_first(waiting, failures, error)
@@ -66,7 +68,9 @@ class Batches:
             for (id, _), vector in zip(batch, made, strict=True):
                 vectors[id].append(vector)
             waiting = waiting[len(batch) :]
-            self._size = min(2 * self._size, _BATCH) if self._grows else self._size
+            self._successes += 1
+            if self._successes % _BEFORE_GROWING == 0:
+                self._size = min(2 * self._size, _BATCH)
         return {id: held or [Vector(name_of(self._recall), [])] for id, held in vectors.items()}
 
     def _without_first(
@@ -75,7 +79,6 @@ class Batches:
         """Less a chunk that is refused, and less all of its text if it is not the first to be."""
         why = type(error).__name__, getattr(error, "status_code", "no status")
         log.warning(_REFUSED, self._label, *why)  # the error's own text may quote the user's
-        self._grows = True  # it was this text, and not the number of them
         refused = [chunk for chunk, count in failures.items() if count >= _TRIES]
         hopeless = {id for id, count in Counter(id for id, _ in refused).items() if count > 1}
         return [chunk for chunk in waiting if chunk not in refused and chunk[0] not in hopeless]

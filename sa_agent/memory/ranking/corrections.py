@@ -63,10 +63,18 @@ def _supersedes(new: Text, old: Text, matches: Matches) -> bool:
             return False
         if _retracts(new) or _says(new, new.lists.changes, shared):
             return True
+        has_hint = _says(new, new.lists.hints, shared)
         if shared == subject:
             # "My address is" or "now" proves little, unless a name or number takes another's place.
-            signs = _restates(new, old, shared) + _says(new, new.lists.hints, shared)
+            signs = has_hint + _restates(new, old, shared)
             return signs >= (1 if new.has_particulars or not old.has_particulars else 2)
+        if (
+            has_hint
+            and new.has_particulars
+            and old.has_particulars
+            and 2 * len(shared) >= len(subject)
+        ):
+            return True
     if not meaning or meaning.of(new.spot) < max(meaning.of(old.spot) - _SLACK, _NEAR):
         return False
     return _retracts(new) or not new.lists.changes.isdisjoint(new.expressions)

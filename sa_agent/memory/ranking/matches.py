@@ -49,8 +49,8 @@ class Matches:
         self.words = Words(question, corpus, self.passages, holding, bool(days))
         self.meaning = cosines and Meaning(cosines, corpus, self.words.share)
         is_vague = all(word in question.vague for word, has in self.words.counts.items() if has)
-        #: Where nothing but the likes of "got" was found, an embedder knows better.
-        self.trust = _DOUBT if cosines and is_vague else 1
+        #: Where nothing but the likes of "got" was found, an embedder or a date knows better.
+        self.trust = _DOUBT if is_vague and (cosines or days) else 1
         #: Which of the query's rare identifiers a passage has whole.
         self.identified: dict[Spot, set[Word]] = defaultdict(set)
         for word in question.wholes:

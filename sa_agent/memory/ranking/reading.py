@@ -16,7 +16,7 @@ from .corpus import Spot
 
 #: Of a longer text, only so many characters are read.
 READ = 2000
-_DIGIT = re.compile(r"\d")
+_DIGIT = re.compile(r"[\d@]")
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class Text:
 
     @property
     def has_particulars(self) -> bool:
-        """A number, or a name that is not only an address, as in "Thanks, Ana" or "Hi Ana"."""
+        """A number, an e-mail address or a name, other than as in "Thanks, Ana" or "Hi Ana"."""
         words = self.text[:READ].split()
         return _DIGIT.search(self.text, 0, READ) is not None or any(
             not word.islower() and before.islower() and before.isalpha() and _is_a_name(word)

@@ -4,13 +4,13 @@
 #: Of the message, with a share of its neighbours' words.
 WORDS = 7.0
 #: Of the stretch of messages around it.
-STRETCH = 2.5
-SITTING = 4.0
+STRETCH = 3.0
+SITTING = 4.8
 
 # Cosines with the query, in standard deviations above the mean of all that are searched.
 MEANING = 0.9
 #: The best within two messages: an answer is often nothing like its question.
-MEANING_NEARBY = 2.0
+MEANING_NEARBY = 2.3
 MEANING_IN_SITTING = 0.55
 
 # What the query names.

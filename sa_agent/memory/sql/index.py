@@ -70,7 +70,7 @@ class RowIndex:
             may_be |= table.c.id == id
         notes = select(table.c.id, table.c["metadata"]).where(self._passages.mine)
         query = transactions.fresh(notes.where(table.c.seq.is_(None), may_be))
-        rows = transactions.connection().execute(query, transactions.key)
+        rows: Any = transactions.connection().execute(query, transactions.key)
         return [id for id, held in rows if without_key(unpack(held) or {}, id)[1] == key]
 
     def with_quotes(self, entries: list[Entry]) -> list[Entry]:

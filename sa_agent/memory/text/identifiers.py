@@ -9,7 +9,14 @@ from .terms import fold
 
 _LONGEST = 300
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"))
-_RUN = re.compile(r"(?:https?://)?(?:www\.)?([a-z0-9]+(?:[-_./:@+#=?&%]{1,2}[a-z0-9]+)*)")
+# Latin, Greek and Cyrillic. Scripts without spaces stand right beside an identifier.
+_PART = "[0-9a-z\u00f8-\u052f]+"
+_RUN = re.compile(rf"(?:https?://)?(?:www\.)?({_PART}(?:[-_./:@+#=?&%]{{1,2}}{_PART})*)")
+_STREET = re.compile(
+    r"\b(\d{1,5}[a-z]?(?: [a-z]{2,20}){1,2}) "
+    r"(?:street|st|road|rd|avenue|ave|lane|drive|boulevard|blvd|square|court|terrace)\b"
+    r"|\b([a-z]{2,30})(?:strasse|str\.|straat|weg|platz|allee|gasse)( \d{1,4}[a-z]?)\b"
+)
 _TELEPHONE = re.compile(r"(?<![\w./-])\d{1,12}(?:\)?[ -]\(?\d{2,12}){1,6}(?![\w/-]|\.\d)")
 _GROUPED = re.compile(
     r"(?<![\w-])[a-z]{1,4}-?\d\w{0,9}(?:[ -]\d\w{0,9}){0,8}(?:-[a-z]{1,3})?(?![\w-])"
@@ -18,6 +25,7 @@ _STEP = re.compile(r"[/:=?&#]")
 _EXTENSION = re.compile(r"\.[a-z]\w{1,3}$")
 _AMOUNT_OR_TIME = re.compile(
     r"(19|20)\d\d(-(19|20)?\d\d|s)?"  # years
+    r"|(19|20)\d\d[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.](19|20)\d\d"  # days
     r"|(\d{1,4}([.:]\d{1,2})?|\d\d?([.:]\d\d)?-\d\d?([.:]\d\d)?)"
     r"(st|nd|rd|th|[ap]m|[kmcg]?[mglbk]|h|(-[a-z]{3,})+)?"
 )
@@ -28,7 +36,7 @@ def identifiers(text: str) -> list[str]:
     """Those that a query asks for, in one spelling."""
     text = fold(text).translate(_DASHES)
     found = [_spelling(run) for run in _RUN.findall(text) if _is_one(run)]
-    return list(dict.fromkeys([*found, *_telephones(text), *_joined(text, " ")]))
+    return list(dict.fromkeys([*found, *_telephones(text), *_joined(text, " "), *_streets(text)]))
 
 
 def identifiers_within(text: str) -> set[str]:
@@ -40,7 +48,7 @@ def identifiers_within(text: str) -> set[str]:
             steps = {run, *_STEP.split(run), run.partition("@")[2], run.partition("?")[0]}
             steps |= {_EXTENSION.sub("", step) for step in steps if "@" not in step}
             found.update(_spelling(step) for step in steps if _is_one(step))
-    found.update(_joined(text))
+    found.update(_joined(text), _streets(text))
     return found
 
 
@@ -62,9 +70,14 @@ def _joined(text: str, having: str = "") -> Iterator[str]:
             yield re.sub("[ -]", "", grouped)
 
 
+def _streets(text: str) -> Iterator[str]:
+    """The number and the name, whether the rest is "Street" or "St"."""
+    return map("".join, _STREET.findall(text))
+
+
 def _telephones(text: str) -> Iterator[str]:
     """However its digits are grouped."""
     for number in _TELEPHONE.findall(text):
-        is_a_date = re.fullmatch(r"\d\d? (19|20)\d\d|(19|20)\d\d[ -](19|20)\d\d", number)
+        is_a_date = _AMOUNT_OR_TIME.fullmatch(number.replace(" ", "-"))
         if len(digits := re.sub(r"\D", "", number)) >= 7 and not is_a_date:
             yield digits
