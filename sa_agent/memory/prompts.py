@@ -9,7 +9,6 @@ from ..state.encoding import dumps
 from ..state.fact import Fact
 from ..state.quotes import Quote, Source, quote
 from .search import Found, Search
-from .text.passage import words_in
 
 #: In bytes, which is about 250 tokens in any script.
 _EXCERPT = 1000
@@ -44,6 +43,8 @@ def hits_block(hits: Sequence[Found], search: Search, tokens: int) -> str | None
 
 def quoted(found: Found, search: Search) -> tuple[Quote, Source]:
     """Of a long text, the part with the most of the query's words."""
+    from .text.passage import words_in  # as in `Search.question`
+
     hit = found.hit
     size = _EXCERPT * len(hit.text) // len(hit.text.encode())
     starts = range(0, max(len(hit.text) - size // 5, 1), size - size // 5)[:_MOST_EXCERPTS]

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..state.document import Document
 from ..state.fact import Note
 from ..state.message import Message
-from .text.question import Question, read
-from .text.terms import Languages
+
+if TYPE_CHECKING:
+    from .text.question import Question
 
 MESSAGE, SUMMARY = "message", "summary"
 
@@ -51,7 +52,7 @@ class Vector:
 @dataclass(kw_only=True)
 class Search:
     text: str
-    languages: Languages
+    languages: tuple[str, ...]
     k: int
     #: A prompt was not meant as a search, so common words alone find nothing.
     is_prompt: bool = False
@@ -68,6 +69,8 @@ class Search:
 
     @cached_property
     def question(self) -> Question:
+        from .text.question import read  # slow to import, and most models have no recall
+
         return read(self.text, self.languages, is_prompt=self.is_prompt)
 
     def accepts(self, metadata: Mapping[str, Any]) -> bool:

@@ -18,7 +18,6 @@ from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 from ..core.outbox import records_of, remembered, stamp
 from ..errors import StateError, is_interruption
 from ..formats import open_column
-from ..memory.sql import quotes
 from ..memory.sql.owner import siblings
 from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
@@ -185,6 +184,8 @@ def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> N
 
 def _link_quotes(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     """Or the row's texts would stay in those of its siblings' results that hold copies."""
+    from ..memory.sql import quotes
+
     binding = binding_of(mapper.class_)
     schema, name, state = binding.schema, binding.spec.config.owner, inspect(row)
     if not (schema.passages and name):

@@ -21,7 +21,6 @@ from ..core.time_limit import TimeLimit
 from ..errors import LeaseLost, StateError
 from ..formats import open_column
 from ..memory.sql.facts import OwnersFacts
-from ..memory.sql.index import RowIndex
 from ..memory.sql.owner import Owner
 from ..sql.dialects.base import RowMissing
 from ..sql.history import merged
@@ -39,6 +38,7 @@ from .transaction_end import on_transaction_end
 from .transactions import Transactions
 
 if TYPE_CHECKING:
+    from ..memory.sql.index import RowIndex
     from .row_queue import RowQueue
 
 T = TypeVar("T")
@@ -228,8 +228,11 @@ class RowRepository:
 
     @cached_property
     def index(self) -> RowIndex | None:
-        passages = self._schema.passages
-        return RowIndex(passages, self._owner) if passages else None
+        if (passages := self._schema.passages) is None:
+            return None
+        from ..memory.sql.index import RowIndex
+
+        return RowIndex(passages, self._owner)
 
     @cached_property
     def _owner(self) -> Owner:

@@ -13,7 +13,6 @@ from sqlalchemy.orm import Mapper, deferred
 
 from ..config import AgentConfig, given_options
 from ..errors import ConfigError
-from ..memory.sql.passages import Passages
 from ..memory.sql.tables import RecallTables, facts_table
 from ..sql import compat
 from ..sql.dialects import postgresql
@@ -23,6 +22,7 @@ from ..sql.tables import Key, is_child
 from ..sql.types import UtcDateTime, data_type
 
 if TYPE_CHECKING:
+    from ..memory.sql.passages import Passages
     from ..queue.sql.table import QueueTable
 
 #: The key in ``Table.info`` of the `AgentSchema` objects on that table, by data column name.
@@ -180,6 +180,8 @@ def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentS
     if history:
         history.map_in(mapper)
     if history and config.recall:
+        from ..memory.sql.passages import Passages
+
         schema.passages = Passages(RecallTables(table, key, config.recall), history)
     if config.facts and config.owner:
         schema.facts = facts_table(table, mapper.columns[config.owner])

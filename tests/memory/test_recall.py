@@ -1,6 +1,8 @@
 import json
 import logging
 import re
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -354,3 +356,11 @@ def test_hits_from_a_thousand_rows(sqlite):
             f"{numbers} INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM {table}, n"
         )
     assert len(ticket.agent.recall("parrot", 1000)) == 1000
+
+
+def test_a_model_without_recall_imports_none_of_its_ranking():
+    program = (
+        "import sys, sa_agent; sa_agent.Agent(model='test', facts=True).ask('Hi');"
+        "print([name for name in sys.modules if '.memory.text' in name or '.ranking' in name])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
