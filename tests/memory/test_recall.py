@@ -13,7 +13,7 @@ from sqlalchemy.orm import object_session
 from sa_agent import Agent, ConfigError, InputError, Recall, tool
 from sa_agent.testing import call
 
-from .helpers import FILLER, bag_of_words, everything_stored, found, said, shown
+from .helpers import FILLER, bag_of_words, everything_stored, found, said, shown, told
 
 pytestmark = pytest.mark.core
 
@@ -364,3 +364,17 @@ def test_a_model_without_recall_imports_none_of_its_ranking():
         "print([name for name in sys.modules if '.memory.text' in name or '.ranking' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("is_reindexed", [False, True])
+def test_a_tools_name_is_no_speaker(sqlite, is_reindexed):
+    ticket = told(sqlite.ticket(recall=Recall()), "My refund went to the old card", "A late bus")
+    ticket.agent.add([*FILLER, {"role": "tool", "name": "refund", "text": "done"}, *FILLER])
+    told(ticket, *(f"Bus b{n} was late" for n in range(5)))
+    if is_reindexed:
+        sqlite.sql("UPDATE tickets_agent_passages SET terms = replace(terms, ' v', ' w')")
+        sqlite.sql(
+            "INSERT INTO tickets_agent_passages_fts (tickets_agent_passages_fts) VALUES ('rebuild')"
+        )
+        assert ticket.agent.reindex() > 0
+    assert found(ticket, "late refund") == ["My refund went to the old card"]

@@ -47,7 +47,7 @@ class Matches:
         self.question, self.corpus, self.days = question, corpus, days
         self.passages = {passage.spot: passage for passage in passages}
         self.words = Words(question, corpus, self.passages, holding, bool(days))
-        self.meaning = cosines and Meaning(cosines, corpus, self.words.share)
+        self.meaning = Meaning(cosines, corpus, self.words.share) if cosines else None
         is_vague = all(word in question.vague for word, has in self.words.counts.items() if has)
         #: Where nothing but the likes of "got" was found, an embedder or a date knows better.
         self.trust = _DOUBT if is_vague and (cosines or days) else 1

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..text.identifiers import identifiers_within
+from ..text.passage import SPEAKING
 from ..text.question import whole
 from ..text.terms import terms_of
 from . import weights
@@ -70,6 +71,6 @@ def _find_identifiers(texts: Sequence[Text], matches: Matches) -> None:
 
 def _speaker(texts: Sequence[Text], matches: Matches) -> str | None:
     """The first whom the query names: "What did Ana tell Ben?" is answered by Ana."""
-    names = {text.name for text in texts if text.name and text.kind != "tool"}
+    names = {text.name for text in texts if text.name and text.kind in SPEAKING}
     by_term = {term: name for name in sorted(names) for term in terms_of(name)}
     return next((by_term[word[0]] for word in matches.question.words if word[0] in by_term), None)

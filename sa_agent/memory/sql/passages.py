@@ -91,7 +91,7 @@ class Passages:
         if replaced:
             self._delete(connection, key, passages.c.id.in_(replaced))
         rows = [
-            self._row(key, Note(entry.text, MESSAGE, {}, entry.created_at, entry.seq), entry.name)
+            self._row(key, Note(entry.text, MESSAGE, {}, entry.created_at, entry.seq), entry)
             for entry in entries
             if is_indexed(entry)
         ]
@@ -99,8 +99,9 @@ class Passages:
         for start in range(0, len(rows), _BATCH):
             connection.execute(insert(passages), rows[start : start + _BATCH])
 
-    def _row(self, key: Key, note: Note, speaker: str | None) -> dict[str, Any]:
-        terms, length = index_entry(note.text, note.kind, speaker, note.key, self.tables.languages)
+    def _row(self, key: Key, note: Note, entry: Entry | None) -> dict[str, Any]:
+        kind, name = (entry.role, entry.name) if entry else (note.kind, None)
+        terms, length = index_entry(note.text, kind, name, note.key, self.tables.languages)
         return {
             **key_values(self.tables.parent_key, key),
             "seq": note.seq,
@@ -136,24 +137,21 @@ class Passages:
 
     def index_outdated(self, connection: Connection, key: Key, after: int, limit: int) -> list[int]:
         """Give the next passages new terms, and return their ids. Their vectors stay."""
-        passages, messages, languages = (
-            self.tables.passages,
-            self.history.table,
-            self.tables.languages,
-        )
+        passages, messages = self.tables.passages, self.history.table
+        languages = self.tables.languages
         c, dialect = passages.c, support_for(connection.dialect)
         query = (
-            select(c.id, c.kind, c.text, c["metadata"], messages.c.name, messages.c.text)
+            select(c.id, c.kind, c.text, c["metadata"], *messages.c["role", "name", "text"])
             .select_from(passages.outerjoin(messages, self.is_message))
             .where(self.mine, c.id > after, ~dialect.holds_any(passages, [version(languages)]))
             .order_by(c.id)
             .limit(limit)
         )
         rows = []
-        for id, kind, own, metadata, speaker, said in connection.execute(query, key).all():
+        for id, kind, own, metadata, role, name, said in connection.execute(query, key).all():
             note_key = without_key(unpack(metadata) or {}, id)[1] if own else None
             text = json.loads(own) if own else said or ""
-            terms, length = index_entry(text, kind, speaker, note_key, languages)
+            terms, length = index_entry(text, role or kind, name, note_key, languages)
             rows.append({"passage": id, "terms": terms, "length": length})
         if rows:
             with dialect.changing_terms(connection, passages, [row["passage"] for row in rows]):

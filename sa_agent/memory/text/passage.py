@@ -30,6 +30,8 @@ from .terms import (
 from .vocabulary import vocabulary
 
 ASKS = "q"
+#: The roles whose ``name`` is a speaker's. A tool's, such as "refund", is a word like any other.
+SPEAKING = ("user", "assistant")
 #: No word, and yet it changes what is said: "-5", "$40", "1.5", "C++".
 SIGN = re.compile(r"[<>$€£¥%]|(?<!\w)[-+](?=\d)|(?<=\w)[-+#](?!\w)|(?<=\d)[-.,/:](?=\d)")
 
@@ -52,6 +54,8 @@ def index_entry(
 ) -> tuple[str, int]:
     """The terms of a passage, and how many words it has. People ask by name too.
 
+    ``kind`` is a message's role, or the kind of any other passage.
+
     A term's second occurrence is that term with 2 appended, and so on, which lets an index
     that keeps only a set of terms keep their counts as well.
     """
@@ -67,7 +71,7 @@ def index_entry(
             for each in spellings(piece, languages):
                 counts[each] += count
     terms = [_copy_term(text, f"{kind} {speaker}", languages), version(languages)]
-    terms += map(as_speaker, terms_of(speaker or ""))
+    terms += map(as_speaker, terms_of(speaker) if speaker and kind in SPEAKING else ())
     terms += [key_term(key)] if key else []
     wholes = (whole(found)[0] for found in sorted(identifiers_within(text))[:_MOST_IDENTIFIERS])
     terms += (each for each in wholes if each not in counts)
