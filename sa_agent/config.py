@@ -146,11 +146,10 @@ class Recall:
         check_seconds("Recall timeout", self.timeout)
         if not is_share(self.min_relevance):
             raise ConfigError(f"Recall min_relevance is from 0 to 1, not {self.min_relevance!r}.")
-        match self.prefixes:
-            case None | [str(), str()]:
-                object.__setattr__(self, "languages", checked_languages(self.languages))
-            case _:
-                raise ConfigError('Recall prefixes are two texts, as in ("query: ", "passage: ").')
+        pair = ("", "") if self.prefixes is None else self.prefixes
+        if not isinstance(pair, list | tuple) or [isinstance(p, str) for p in pair] != [True, True]:
+            raise ConfigError('Recall prefixes are two texts, as in ("query: ", "passage: ").')
+        object.__setattr__(self, "languages", checked_languages(self.languages))
 
 
 def is_share(value: object) -> bool:

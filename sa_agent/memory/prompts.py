@@ -8,6 +8,7 @@ from typing import Any
 from ..state.encoding import dumps
 from ..state.fact import Fact
 from ..state.quotes import Quote, Source, quote
+from .embedders.batches import chunk_starts
 from .search import Found, Search
 
 #: In bytes, which is about 250 tokens in any script.
@@ -47,7 +48,7 @@ def quoted(found: Found, search: Search) -> tuple[Quote, Source]:
 
     hit = found.hit
     size = _EXCERPT * len(hit.text) // len(hit.text.encode())
-    starts = range(0, max(len(hit.text) - size // 5, 1), size - size // 5)[:_MOST_EXCERPTS]
+    starts = chunk_starts(hit.text, size)[:_MOST_EXCERPTS]
     question, languages = search.question, search.languages
 
     def worth(start: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Notes, searches and embedding for one row. The embedder only ever runs between transactions."""
+"""Searches and embedding for one row. The embedder only ever runs between transactions."""
 
 from __future__ import annotations
 

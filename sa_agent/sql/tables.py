@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -27,6 +27,11 @@ _children: WeakSet[Table] = WeakSet()
 
 def by_key(columns: Sequence[Column[Any]]) -> ColumnElement[bool]:
     return and_(*(c == bindparam(f"k{at}", type_=c.type) for at, c in enumerate(columns)))
+
+
+def has_key(columns: Sequence[Column[Any]], values: Iterable[Any]) -> ColumnElement[bool]:
+    """`by_key` with the values in it, for a statement that is built for one row."""
+    return and_(*(column == value for column, value in zip(columns, values, strict=True)))
 
 
 def key_parameters(values: Sequence[Any]) -> dict[str, Any]:

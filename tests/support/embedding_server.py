@@ -1,9 +1,10 @@
 """OpenAI's embeddings route on loopback, with the limits of a self-hosted server."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from .loopback import serving
 
 SIZE = 8
 
@@ -43,11 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def embedding_server():
     """It has the ``requests`` so far, and answers all with the status ``outage`` if that is set."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with serving(_Handler) as server:
         server.requests, server.outage = [], None
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        server.url += "/v1"
+        yield server

@@ -9,8 +9,10 @@ import re
 import threading
 import uuid
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
+
+from .loopback import serving
 
 KEY = "m0-a-secret-key"
 IDS = {"user_id", "run_id"}
@@ -146,11 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def mem0_service():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with serving(_Handler) as server:
         server.service = service = Mem0Service()
-        service.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield service
-        finally:
-            server.shutdown()
+        service.url = server.url
+        yield service

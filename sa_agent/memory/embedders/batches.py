@@ -22,11 +22,14 @@ _TRIES = 2
 _BEFORE_GROWING = 4
 
 
-def chunks(text: str, size: int) -> list[str]:
-    """Overlapping pieces, so that no sentence is only ever seen cut in two."""
+def chunk_starts(text: str, size: int) -> range:
+    """Of overlapping pieces, so that no sentence is only ever seen cut in two."""
     overlap = size // 5
-    starts = range(0, max(len(text) - overlap, 1), size - overlap)
-    return [text[start : start + size] for start in starts[:_MOST_CHUNKS]]
+    return range(0, max(len(text) - overlap, 1), size - overlap)
+
+
+def chunks(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in chunk_starts(text, size)[:_MOST_CHUNKS]]
 
 
 class Batches:

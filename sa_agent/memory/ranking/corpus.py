@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -58,6 +59,11 @@ class Corpus:
         self.sitting_count = len(talks) + self.size - sum(sitting.size for sitting in talks)
         self._mean_sitting = max(sum(sitting.length for sitting in talks) / (len(talks) or 1), 1)
         self._reach = list(accumulate((sitting.last for sitting in talks), max))
+
+    @cached_property
+    def days(self) -> list[date]:
+        """Those that have passages, in order."""
+        return sorted({sitting.day for sitting in self.sittings})
 
     def sitting_of(self, spot: Spot) -> Sitting | None:
         at = bisect_right(self._firsts, spot) - 1

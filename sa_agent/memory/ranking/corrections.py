@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import MutableMapping, Sequence
 
+from ..search import SUMMARY
 from ..text.question import Word
-from ..text.terms import pieces_of, spellings, words_of
+from ..text.terms import all_terms, words_of
 from .matches import Matches
 from .reading import READ, Text, expressions
 
@@ -49,7 +50,7 @@ def _may_overrule(new: Text, old: Text) -> bool:
     """An assistant that repeats a user's old address does not make it the new one."""
     if new.kind == old.kind:
         return new.name == old.name
-    is_told = new.kind == "user" or (new.spot < 0 and new.kind != "summary")
+    is_told = new.kind == "user" or (new.spot < 0 and new.kind != SUMMARY)
     return is_told and not (new.name and old.name and old.kind != "tool")
 
 
@@ -109,5 +110,5 @@ def _is_of_another(text: Text, subject: set[Word]) -> bool:
 
 
 def _is_of(subject: set[Word], word: str, text: Text) -> bool:
-    terms = {term for piece in pieces_of(word) for term in spellings(piece, text.languages)}
+    terms = all_terms(word, text.languages)
     return any(not terms.isdisjoint(each) for each in subject)

@@ -63,7 +63,8 @@ class Text:
 
     @cached_property
     def gist(self) -> list[str]:
-        return gist(self.text[:READ], self.languages)
+        text = self.text[:READ]
+        return gist(words_of(text), text, self.languages, asks=self.asks)
 
     @cached_property
     def stems(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time
+from datetime import date
 from functools import reduce
 from itertools import groupby
 from operator import add
@@ -104,11 +104,6 @@ class Candidates:
 
     def _on(self, days: Mapping[date, float]) -> list[ColumnElement[bool]]:
         """One range for each run of these among the days that have passages."""
-        every = sorted({sitting.day for sitting in self.corpus.sittings}) if days else []
+        every = self.corpus.days if days else []
         runs = [list(run) for is_named, run in groupby(every, days.__contains__) if is_named]
-        return [
-            self._c.created_at.between(
-                datetime.combine(run[0], time.min), datetime.combine(run[-1], time.max)
-            )
-            for run in runs[-_MOST_RANGES:]
-        ]
+        return [self._tables.said_between(run[0], run[-1]) for run in runs[-_MOST_RANGES:]]

@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from ...sql.dialects import DialectSupport
 from ...sql.expressions import same
-from ...sql.tables import Key, by_key
+from ...sql.tables import Key, by_key, has_key
 
 #: Drivers take 32,766 in a statement, and a search has these keys more than once.
 _MOST_PARAMETERS = 1_000
@@ -79,16 +79,15 @@ class Owner:
 
     def this_row(self) -> Select[Any]:
         """The same for this row alone."""
-        pairs = zip(self.key, self.transactions.key.values(), strict=True)
-        is_it = (column == value for column, value in pairs)
-        return select(*self.key).where(*is_it, self.data.is_not(None))
+        is_it = has_key(self.key, self.transactions.key.values())
+        return select(*self.key).where(is_it, self.data.is_not(None))
 
 
 def siblings(
     connection: Connection, source: FromClause, key: Sequence[Column[Any]], owner: Any, of: Key
 ) -> tuple[Any, Select[Any]]:
     """A row's value in the column ``owner``, and the keys of all that have it, hidden or not."""
-    this = [column == value for column, value in zip(key, of.values(), strict=True)]
+    this = has_key(key, of.values())
     keys = select(*key).select_from(source)
-    value = None if owner is None else connection.scalar(keys.with_only_columns(owner).where(*this))
-    return value, keys.where(*this) if value is None else keys.where(same(owner, value))
+    value = None if owner is None else connection.scalar(keys.with_only_columns(owner).where(this))
+    return value, keys.where(this) if value is None else keys.where(same(owner, value))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from operator import eq
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, or_, select, tuple_
+from sqlalchemy import ColumnElement, Select, or_, select, tuple_
 
 from ...sql.expressions import among
+from ...sql.tables import has_key
 from ..ranking.corpus import Spot
 from ..search import MESSAGE
 from .tables import RecallTables
@@ -40,7 +40,7 @@ class Places:
         """In place of the subquery, or a planner may test every owner's terms before it joins."""
         if 0 < len(keys) <= _MOST_NAMED:
             first, *others = self._parent
-            named = (and_(*map(eq, self._parent, key)) for key in keys)
+            named = (has_key(self._parent, key) for key in keys)
             is_one = or_(*named) if others else first.in_([value for [value] in keys])
             self.query = self._filtered.where(is_one)
 
@@ -62,8 +62,5 @@ class Places:
         for row, seq in (divmod(spot, _ROW) for spot in spots):
             by_row[keys[row - 1]].append(seq)
         return or_(
-            *(
-                and_(*map(eq, self._parent, key), among(self._c.seq, seqs))
-                for key, seqs in by_row.items()
-            )
+            *(has_key(self._parent, key) & among(self._c.seq, seqs) for key, seqs in by_row.items())
         )

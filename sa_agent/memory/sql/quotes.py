@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -51,13 +51,12 @@ def link(
 
     ``holders`` and ``sources`` select the keys of the rows that have them, and that they quote.
     """
-    history, created_at = passages.history, passages.tables.passages.c.created_at
+    history = passages.history
     c = history.table.c
 
     @cache
     def texts_of(day: date) -> list[_Text]:
-        on_it = created_at.between(datetime.combine(day, time.min), datetime.combine(day, time.max))
-        return list(_texts(connection, passages, sources, on_it))
+        return list(_texts(connection, passages, sources, passages.tables.said_between(day, day)))
 
     def source_of(day: date, excerpt: str) -> Source | None:
         for held in texts_of(day):

@@ -6,13 +6,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from operator import eq
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, Text, and_, cast, or_
 
 from ...sql.expressions import among, contains
 from ...sql.history import to_entry
+from ...sql.tables import has_key
 from ...state.encoding import unpack
 from ..notes import without_key
 from ..ranking import reading
@@ -53,7 +53,7 @@ class OneSearch:
         candidates = Candidates(self._transactions, self._tables, self._places)
         if not (corpus := candidates.corpus).size:
             return []
-        every = {sitting.day for sitting in corpus.sittings} if question.periods else ()
+        every = corpus.days if question.periods else ()
         days = {day: fit for day in every if (fit := closeness(question, day))}
         wanted = search.k + _SHORTLIST
         passages, meaning = candidates.find(question, days, wanted), None
@@ -84,7 +84,7 @@ class OneSearch:
         if search.until is not None:
             conditions.append(c.created_at < search.until)
         if search.shown_from is not None:
-            this_row = and_(*map(eq, parent, self._transactions.key.values()))
+            this_row = has_key(parent, self._transactions.key.values())
             shown = or_(c.kind == SUMMARY, and_(c.kind == MESSAGE, c.seq >= search.shown_from))
             conditions.append(~and_(this_row, shown))
         return conditions

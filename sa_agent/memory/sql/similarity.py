@@ -43,8 +43,8 @@ class Comparison:
         self._joined = places.query.join(vectors, vectors.c.passage_id == tables.passages.c.id)
         # A literal, or the planner could not match it with a partial index.
         size: Any = literal_column(str(self._size))
-        names = [vector.embedder, vector.formerly or vector.embedder]
-        self._ours = vectors.c.embedder.in_(names) & (vectors.c.dimensions == size)
+        self._names = [vector.embedder, vector.formerly or vector.embedder]
+        self._ours = vectors.c.embedder.in_(self._names) & (vectors.c.dimensions == size)
         self._comparable = self._joined.where(self._ours)
 
     def run(self, count: int, also: Collection[int], wanted: int) -> Similarities:
@@ -101,8 +101,7 @@ class Comparison:
         if name in self._tables.found_stale:
             return
         others = self._joined.with_only_columns(c.embedder, c.dimensions).limit(_SAMPLE).subquery()
-        names = [name, self._vector.formerly or name]
-        differs = others.c.embedder.not_in(names) | (others.c.dimensions != self._size)
+        differs = others.c.embedder.not_in(self._names) | (others.c.dimensions != self._size)
         differs &= others.c.dimensions > 0  # 0 marks a text that was refused
         if other := self._connection.execute(select(others).where(differs).limit(1)).first():
             self._tables.found_stale.add(name)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date, datetime, time
 from typing import Any
 
 from sqlalchemy import (
     Column,
+    ColumnElement,
     Connection,
     ForeignKeyConstraint,
     Index,
@@ -122,6 +124,11 @@ class RecallTables:
     @property
     def tables(self) -> list[Table]:
         return [self.passages] if self.vectors is None else [self.passages, self.vectors]
+
+    def said_between(self, first: date, last: date) -> ColumnElement[bool]:
+        """Of passages. Both days count, in UTC."""
+        start, end = datetime.combine(first, time.min), datetime.combine(last, time.max)
+        return self.passages.c.created_at.between(start, end)
 
     @property
     def indexed_sizes(self) -> list[int]:

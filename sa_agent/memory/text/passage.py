@@ -19,6 +19,7 @@ from .question import Question, Word, only_asks, whole
 from .terms import (
     LIGHT_WORDS,
     Languages,
+    all_terms,
     fold,
     pieces_of,
     spellings,
@@ -60,8 +61,8 @@ def index_entry(
     that keeps only a set of terms keep their counts as well.
     """
     counts: Counter[str] = Counter()
-    length = 0
-    for word, count in Counter([*words_of(speaker or ""), *words_of(text)]).items():
+    words, length = words_of(text), 0
+    for word, count in Counter([*words_of(speaker or ""), *words]).items():
         if fold(word) in LIGHT_WORDS:
             for each in filter(None, (*spellings(word, languages), with_capitals(word))):
                 counts[each] = counts[each] or 1
@@ -70,7 +71,7 @@ def index_entry(
             length += count
             for each in spellings(piece, languages):
                 counts[each] += count
-    terms = [_copy_term(text, f"{kind} {speaker}", languages), version(languages)]
+    terms = [_copy_term(words, text, f"{kind} {speaker}", languages), version(languages)]
     terms += map(as_speaker, terms_of(speaker) if speaker and kind in SPEAKING else ())
     terms += [key_term(key)] if key else []
     wholes = (whole(found)[0] for found in sorted(identifiers_within(text))[:_MOST_IDENTIFIERS])
@@ -84,24 +85,24 @@ def index_entry(
 
 def words_in(text: str, question: Question, languages: Languages) -> set[Word]:
     """Those of the question that a text has."""
-    pieces = (piece for word in set(words_of(text)) for piece in pieces_of(word))
-    held = {each for piece in pieces for each in spellings(piece, languages)}
+    held = {each for word in set(words_of(text)) for each in all_terms(word, languages)}
     if question.wholes:
         held.update(whole(found)[0] for found in identifiers_within(text))
     return {word for word in question.words if not held.isdisjoint(word)}
 
 
-def _copy_term(text: str, source: str, languages: Languages) -> str:
-    return term(f"{source}:{gist(text, languages)}", ASKS if only_asks(text) else "c")
+def _copy_term(words: list[str], text: str, source: str, languages: Languages) -> str:
+    asks = only_asks(text)
+    return term(f"{source}:{gist(words, text, languages, asks=asks)}", ASKS if asks else "c")
 
 
-def gist(text: str, languages: Languages) -> list[str]:
+def gist(words: list[str], text: str, languages: Languages, *, asks: bool) -> list[str]:
     """The same for two texts that differ only in case, endings and courtesies.
 
-    Questions may also differ in their common words. In a statement "before" is not "after".
+    ``words`` are the text's. Questions may also differ in their common words. In a statement
+    "before" is not "after".
     """
-    lists, low = vocabulary(languages), [word.lower() for word in words_of(text)]
-    asks = only_asks(text)
+    lists, low = vocabulary(languages), [word.lower() for word in words]
     idle = lists.common_in(low) if asks else _IDLE
     kept = [word for word in low if not (word in idle or word in lists.greetings)]
     stems = [word if len(word) > 30 else spellings(word, languages)[-1] for word in kept or low]

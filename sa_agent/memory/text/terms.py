@@ -102,6 +102,10 @@ def spellings(piece: str, languages: Languages) -> tuple[str, ...]:
     return tuple(map(term, dict.fromkeys([first, *filter(None, stems)])))
 
 
+def all_terms(word: str, languages: Languages) -> set[str]:
+    return {each for piece in pieces_of(word) for each in spellings(piece, languages)}
+
+
 def _lower(word: str, language: str) -> str:
     if language == "tr":
         word = word.replace("I", "\u0131").replace("\u0130", "i")
