@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import timedelta
 from decimal import Decimal
 from typing import (
@@ -41,6 +41,7 @@ PerRow: TypeAlias = T | Callable[[Any], T]
 Commit: TypeAlias = bool | Literal["auto", "strict"]
 Format: TypeAlias = Literal["auto", "jsonb", "json", "string"]
 Attachable: TypeAlias = "str | bytes | os.PathLike[str] | UserContent"
+EncryptionKeys: TypeAlias = Sequence[bytes | Literal["clear"]] | None
 Money: TypeAlias = Decimal | float | None
 
 _PERIOD = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])", re.IGNORECASE)
@@ -202,10 +203,16 @@ class AgentConfig(Generic[Output]):
     mask: Sequence[Any] = ()
     queue: bool = False
 
+    encryption_keys: (
+        EncryptionKeys | Callable[[Any], EncryptionKeys | Awaitable[EncryptionKeys]]
+    ) = field(default=None, repr=False)
+    allow_unencrypted: Sequence[Literal["vectors", "storage", "celery"]] = ()
+    encrypted_as: str | None = None
+
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if args:
             raise ConfigError(f"Options go by name, as in model={args[0]!r}.")
-        refuse_unknown(options, [field.name for field in fields(cls)])
+        refuse_unknown(options, [option.name for option in fields(cls)])
         for notify in on_new_config:
             notify()
         config = super().__new__(cls)
@@ -241,11 +248,13 @@ class AgentConfig(Generic[Output]):
             ("audit", bool, "True or False"),
             ("queue", bool, "True or False"),
             ("mask", list | tuple, "a list of columns"),
+            ("encrypted_as", str | None, "the name that the table had"),
         )
         for name, kind, wanted in kinds:
             if not isinstance(getattr(self, name), kind):
                 raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
         check_names("sees", self.sees)
+        check_names("allow_unencrypted", self.allow_unencrypted)
         for path, columns in (self.reads or {}).items():
             check_names("The keys of reads", [path])
             check_names(f"reads[{path!r}]", columns, least=1)

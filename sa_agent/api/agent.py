@@ -74,6 +74,10 @@ class Agent(AskMixin, Handle, Generic[Output]):
             else ConversationId(_name(name, "name"), _name(conversation, "conversation"))
         )
         spec = Spec(type(self), self.__agent__, has_table=False)
+        if spec.is_encrypted:
+            from ..encryption.options import check
+
+            check(spec.name, spec.config)
         super().__init__(AgentBackend(spec, self, named))
 
     @cached_property
@@ -103,9 +107,14 @@ class AgentBackend:
 
     def repository(self, commit: Commit) -> Repository:
         outbox = Outbox(self.spec.sink, lambda: self._id) if self.spec.sink else None
+        cipher = None
+        if self.spec.is_encrypted:
+            from ..encryption.asking import agents_cipher
+
+            cipher = agents_cipher(self.spec, self.row, self._id.agent, self._id.conversation)
         if self._store is not None:
-            return StoreRepository(self._store, self._id, self.spec.config.lease, outbox)
-        return InMemoryRepository(self._cell, self.spec.name, outbox)
+            return StoreRepository(self._store, self._id, self.spec.config.lease, outbox, cipher)
+        return InMemoryRepository(self._cell, self.spec.name, outbox, cipher)
 
     def blocking_bridge(self, method: str) -> BlockingBridge:
         return ThreadBridge(nullcontext())

@@ -37,6 +37,8 @@ from .turns import import_pydantic_ai
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
 
+    from ..encryption.rekey import Lag
+
 
 T = TypeVar("T")
 
@@ -235,6 +237,20 @@ class Conversation(Queueing):
         lease = self._lease(commit, wait)
         await lease.edit(edits.erase, read=False)
         return await _erasure(lease)
+
+    async def rekey(
+        self, *, decrypt: bool = False, commit: Commit | None = None, wait: float | None = None
+    ) -> bool:
+        """Bring all that is held, the owner's facts too, under the first of ``encryption_keys``,
+        or with ``decrypt`` into the clear. False if it all was already."""
+        from ..encryption.rekey import rekey
+
+        return await rekey(self._lease(commit, wait), decrypt=decrypt)
+
+    async def key_lag(self) -> set[Lag]:
+        from ..encryption.rekey import lag
+
+        return await lag(self._lease())
 
     # Facts and recall, whose rules are in `memory`.
 

@@ -177,8 +177,9 @@ def _name_stream(method: Callable[..., Any], operation: Callable[..., Any]) -> N
     )
 
 
-#: ``overview(handle)``, for the commands.
+#: For the commands, as in ``overview(handle)``.
 overview = _blocking(Conversation.overview)
+key_lag = _blocking(Conversation.key_lag)
 
 
 class _Reaching:
@@ -225,6 +226,7 @@ class AsyncHandle(_Reaching):
     rewind = _awaitable(Conversation.rewind)
     prune = _awaitable(Conversation.prune)
     erase = _awaitable(Conversation.erase)
+    rekey = _awaitable(Conversation.rekey)
     log_command = _awaitable(Conversation.log_command)
     sync = _awaitable(Conversation.sync)
     remember = _awaitable(Conversation.remember)
@@ -303,6 +305,7 @@ class Handle(_Reaching):
     rewind = _blocking(Conversation.rewind)
     prune = _blocking(Conversation.prune)
     erase = _blocking(Conversation.erase)
+    rekey = _blocking(Conversation.rekey)
     log_command = _blocking(Conversation.log_command)
     sync = _blocking(Conversation.sync)
     remember = _blocking(Conversation.remember)

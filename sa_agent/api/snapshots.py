@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import InputError, StateError
 from ..files import decode, replace_file
 from ..formats import shapes
+from ..state.codec import is_sealed
 from ..state.document import Document, reading
 from ..state.encoding import MAX_DOCUMENT, now
 
@@ -101,6 +102,10 @@ def to_document(data: Any, label: str) -> tuple[Document, list[str]]:
 
         converted = convert(data, label, now())
         document, warnings = converted.document, converted.warnings
+    if document.encrypted or any(map(is_sealed, document.messages)):
+        raise StateError(
+            f"The conversation in {label} is encrypted for its row. Restore from that row's save()."
+        )
     if document.in_table:
         raise StateError(
             f"The messages of {label} are in a history table. Restore from the row's save()."

@@ -62,6 +62,11 @@ class AgentJobs:
             raise ConfigError(
                 "Two models have one name. Give each an AgentJobs with its own name=."
             )
+        for spec in (binding_of(model).spec for model in models):
+            if spec.is_encrypted and not spec.config.queue:
+                from ..encryption.options import require_allowed
+
+                require_allowed("celery", spec.name, spec.config)
         check_seconds("sweep_every", sweep_every, least=0.1)
         if not (tenants is None or callable(tenants)):
             raise ConfigError(f"tenants must be a function that lists them, not {tenants!r}.")
@@ -211,7 +216,7 @@ class AgentJobs:
         job, given = Job(), {**asker, "key": key}
         try:
             with self._row(model, identity, tenant) as row:
-                return _result(on_row(row, lambda turns: turns.answer(prompt, given, job)))
+                return _result(row, on_row(row, lambda turns: turns.answer(prompt, given, job)))
         except Exception as error:
             if not (may_pass(error) or job.helping):
                 raise
@@ -238,7 +243,7 @@ class AgentJobs:
                     job = _job(model, identity, tenant)
                     self._wake.apply_async(kwargs=job, countdown=pause or None, ignore_result=True)
                 if key and (reply := on_row(row, lambda turns: turns.reply_to(key))):
-                    return _result(reply)
+                    return _result(row, reply)
         except Exception as error:
             if not (may_pass(error) or is_interruption(error)):
                 raise
@@ -278,6 +283,9 @@ def _again(task: Any, error: Exception) -> Retry:
     return task.retry(exc=error, countdown=pause)
 
 
-def _result(reply: Reply[Any]) -> dict[str, Any]:
-    result = {"text": reply.text, "pending": [approval.id for approval in reply.pending]}
+def _result(row: Any, reply: Reply[Any]) -> dict[str, Any]:
+    spec = binding_of(type(row)).spec
+    is_secret = spec.is_encrypted and "celery" not in spec.config.allow_unencrypted
+    answer = {"seq": reply.seq} if is_secret else {"text": reply.text}
+    result = {**answer, "pending": [approval.id for approval in reply.pending]}
     return result | ({"deferred": [d.id for d in reply.deferred]} if reply.deferred else {})

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from ..errors import is_interruption
 from ..formats import open_column
+from ..state.cipher import Cipher
+from ..state.codec import Codec
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import digest
 from ..state.entry import Entry
@@ -30,7 +32,10 @@ class DocumentRepository(ABC):
 
     joined = False
 
-    def __init__(self, label: str, address: str, outbox: Outbox | None) -> None:
+    def __init__(
+        self, label: str, address: str, outbox: Outbox | None, cipher: Cipher | None
+    ) -> None:
+        self.codec = Codec(cipher or Cipher(lambda: label))
         self.label = label
         self.address = Address(address)
         self.outbox = outbox
@@ -62,7 +67,7 @@ class DocumentRepository(ABC):
         return len(self.select(document, query))
 
     def load(self, reader: Callable[[Document], T]) -> T:
-        return reader(open_column(self._get(), self.label))
+        return reader(self._open(self._get()))
 
     def peek(self) -> tuple[Hashable, bool]:
         is_running = self._is_held()
@@ -79,7 +84,7 @@ class DocumentRepository(ABC):
         if self.address in enclosing:
             raise reentered(self.label)
         try:
-            state = turn_state(self, open_column(self._take(read=read), self.label))
+            state = turn_state(self, self._open(self._take(read=read)))
             before = state.document.copy()
             result, hold = change(state)
             if hold or state.document != before:
@@ -146,8 +151,11 @@ class DocumentRepository(ABC):
     def leave_session(self) -> None:  # noqa: B027
         """There is no session."""
 
+    def _open(self, stored: Any) -> Document:
+        return self.codec.opened(open_column(stored, self.label))
+
     def _write(self, document: Document, *, hold: bool) -> None:
-        self._put(document.dump(), hold=hold)
+        self._put(self.codec.stored(document, erased=document.changes.erased), hold=hold)
         self._send(document.take_changes(), document.last_turn)
 
     def _send(self, changes: Changes, turn: int) -> None:
@@ -171,8 +179,14 @@ class DocumentCell:
 
 
 class InMemoryRepository(DocumentRepository):
-    def __init__(self, cell: DocumentCell, label: str, outbox: Outbox | None = None) -> None:
-        super().__init__(label, cell.address, outbox)
+    def __init__(
+        self,
+        cell: DocumentCell,
+        label: str,
+        outbox: Outbox | None = None,
+        cipher: Cipher | None = None,
+    ) -> None:
+        super().__init__(label, cell.address, outbox, cipher)
         self._cell = cell
 
     def _get(self) -> Any:

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import LeaseLost, StateError, StoreError
+from ..state.cipher import Cipher
 from ..state.document import reading, to_text
 from ..state.encoding import expect
 from ..state.record import LogItem
@@ -30,12 +31,17 @@ _FEW_TRIES = 3
 
 class StoreRepository(DocumentRepository):
     def __init__(
-        self, store: StateStore, conversation: ConversationId, lease: float, outbox: Outbox | None
+        self,
+        store: StateStore,
+        conversation: ConversationId,
+        lease: float,
+        outbox: Outbox | None,
+        cipher: Cipher | None,
     ) -> None:
         agent, name = self._key = conversation.agent, conversation.conversation
         # Idempotency keys derive from the address, so its spelling must never change.
         address = f"Source(agent={agent!r}, conversation={name!r}, owner=None)"
-        super().__init__(f"Agent {agent!r}", address, outbox)
+        super().__init__(f"Agent {agent!r}", address, outbox, cipher)
         if outbox:
             outbox.erasure_check = self._erasure_check
         self._store = store

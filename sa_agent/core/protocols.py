@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from ..approval import Approval
 from ..config import Commit
 from ..errors import AgentError, Busy, ConfigError, InputError
+from ..state.codec import Codec
 from ..state.document import Document
 from ..state.entry import Entry
 from ..state.query import Query
@@ -67,6 +68,7 @@ class Repository(Protocol):
     cancel_requested: bool
     #: None where no further store hears of the conversation.
     outbox: Outbox | None
+    codec: Codec
 
     @property
     def label(self) -> str:

@@ -11,7 +11,9 @@ from ..tools import tool_methods
 from .outbox import RecordSink
 
 _HOOKS = ("set_provider", "set_context", "set_tracer")
-_PER_ROW = ("model", "instructions", "settings", "tools", "toolsets", "tracer", "budget")
+_PER_ROW = (
+    "model", "instructions", "settings", "tools", "toolsets", "tracer", "budget", "encryption_keys",
+)  # fmt: skip
 
 
 class Spec:
@@ -24,6 +26,7 @@ class Spec:
         window = config.window
         self.window = Window(messages=window) if isinstance(window, int) else window
         self.facts = Facts() if config.facts is True else config.facts or None
+        self.is_encrypted = config.encryption_keys is not None
         self.sink: RecordSink | None = None if config.storage is None else config.storage._sink
         #: Whether the app's code looks at the row while a turn is set up.
         self.reads_row = any(hasattr(cls, hook) for hook in _HOOKS) or any(

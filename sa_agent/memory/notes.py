@@ -67,6 +67,10 @@ def stored_metadata(note: Note) -> dict[str, Any]:
     return note.metadata if note.key is None else {**note.metadata, _KEY: note.key}
 
 
+def key_in(stored: dict[str, Any]) -> str | None:
+    return stored.get(_KEY)
+
+
 def without_key(stored: dict[str, Any], id: int) -> tuple[dict[str, Any], str]:
     """The app's metadata, and the key. A note that was stored with none goes by its id."""
     return {k: v for k, v in stored.items() if k != _KEY}, stored.get(_KEY, f"#{id}")

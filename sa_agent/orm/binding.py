@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Connection, Row, Select, inspect
+from sqlalchemy import Column, Connection, Row, Select, inspect, select
 from sqlalchemy.orm import InstanceState, Mapper
 
 from ..core.outbox import ConversationId
 from ..core.spec import Spec
 from ..errors import ConfigError
-from ..sql.tables import Key, key_parameters
+from ..sql.tables import Key, by_key, key_parameters
 from ..state.encoding import dumps
 from .schema import AgentSchema, private_attributes
 from .statements import Statements
 
 if TYPE_CHECKING:
+    from ..encryption.sql.usage import Tables
     from ..rows.sql.options import RowOptions
 
 ATTRIBUTE = "__agent_binding__"
@@ -55,6 +56,26 @@ class Binding:
             if isinstance(column, Column) and column.table is self.schema.table
         }
         return own if len(own) == len(usual) else None
+
+    @cached_property
+    def own_values(self) -> Select[Any]:
+        """Reads what loading a row does, in all its tables, under the names of the attributes."""
+        usual = (prop for prop in self.mapper.column_attrs if not prop.deferred)
+        stored = (p.columns[0].label(p.key) for p in usual if isinstance(p.columns[0], Column))
+        return self._of_row(*stored)
+
+    def _of_row(self, *columns: Any) -> Select[Any]:
+        source = self.mapper.persist_selectable
+        return select(*columns).select_from(source).where(by_key(self.schema.key))
+
+    @cached_property
+    def tables(self) -> Tables:
+        from ..encryption.sql.usage import Tables
+
+        schema, name = self.schema, self.spec.config.owner
+        owner = None if name is None else self._of_row(self.mapper.columns[name])
+        own = schema.history, schema.passages, schema.queue, schema.facts
+        return Tables(self.statements.load, owner, *own)
 
     @cached_property
     def claim(self) -> Select[Any]:

@@ -97,6 +97,13 @@ def _install(mapper: Mapper[Any], cls: type) -> None:
     config = _inherited_config(cls)
     inherited: Binding | None = getattr(cls, ATTRIBUTE, None)
     _check_names(mapper, config, may_override=bool(inherited) or issubclass(cls, AgentMixin))
+    if config.encryption_keys is not None:
+        from ..encryption.options import check
+
+        check(cls.__name__, config)
+        from .encryption import guard  # only now, since it needs the extra
+
+        guard.install(mapper)
     if inherited and (inherited.mapper is mapper or not mapper.concrete):
         schema = inherited.schema
         schema.check_shared(cls, config)

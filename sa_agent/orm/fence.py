@@ -10,6 +10,7 @@ from sqlalchemy import Row
 
 from ..errors import StateError
 from ..formats import open_column
+from ..state.encoding import digest
 from ..state.receipts import Receipts
 
 
@@ -39,5 +40,6 @@ def is_cancelled_in(turn: str | None, row: Row[Any]) -> bool | None:
 
 
 def open_turn_in(row: Row[Any]) -> str | None:
-    turn = open_column(row.text, "the row").turn
-    return turn.id if turn else None
+    """A digest of its id, which is what an encrypted document has in the clear."""
+    document = open_column(row.text, "the row")
+    return digest(document.turn.id) if document.turn else document.encrypted.get("open_turn")

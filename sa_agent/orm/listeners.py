@@ -6,31 +6,25 @@ They tell whose a transaction is, and keep the app's own flushes from harming a 
 from __future__ import annotations
 
 import json
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import Connection, Engine, ExceptionContext, delete, event, inspect, update
+from sqlalchemy import Connection, Engine, ExceptionContext, delete, event, inspect
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
-from sqlalchemy.orm.attributes import set_attribute, set_committed_value
+from sqlalchemy.orm import Mapper, Session, SessionTransaction
 
-from ..core.outbox import records_of, remembered, stamp
 from ..errors import StateError, is_interruption
-from ..formats import open_column
 from ..memory.sql.owner import siblings
 from ..memory.sql.tables import stands_alone
 from ..sql.dialects import postgresql, support_for
-from ..sql.tables import by_key
-from ..state.encoding import dumps
-from . import callers_work, kept
-from .binding import ATTRIBUTE, Binding, binding_of
+from . import callers_work, first_data, kept
+from .binding import Binding, binding_of
 from .deletion import erase_with_owner
 from .transaction_end import on_transaction_end
 
 _bindings: WeakSet[Binding] = WeakSet()
 _unchecked: WeakSet[Binding] = WeakSet()
-_first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
 #: The owners that a transaction has linked the quotes of, which reads all their messages.
 _linked: WeakKeyDictionary[SessionTransaction, set[object]] = WeakKeyDictionary()
 
@@ -43,7 +37,9 @@ def install(binding: Binding) -> None:
         return
     event.listen(mapper, "before_update", _keep_stored_state)
     kept.install(mapper, binding.schema.attributes)
-    event.listen(mapper, "after_insert", _note_first_data)
+    if binding.spec.is_encrypted:
+        event.listen(mapper, "before_insert", first_data.hold_back)
+    event.listen(mapper, "after_insert", first_data.store, insert=True)
     event.listen(mapper, "before_delete", _erase_from_stores)
     has_shared = binding.schema.facts is not None or binding.spec.sink
     if has_shared and not event.contains(Mapper, "before_delete", _follow_owner):
@@ -52,8 +48,6 @@ def install(binding: Binding) -> None:
         # A deleted row may have had a new one's key. This comes before the app's own listeners.
         event.listen(mapper, "after_insert", _delete_children, insert=True)
         event.listen(mapper, "before_delete", _delete_children)
-    if binding.schema.history:
-        event.listen(mapper, "after_insert", _move_first_messages)
     if binding.schema.passages and binding.spec.config.owner:
         event.listen(mapper, "before_delete", _link_quotes, insert=True)
 
@@ -81,8 +75,9 @@ def _install_shared() -> None:
     event.listen(Engine, "handle_error", _explain_missing_schema)
     event.listen(Engine, "handle_error", _drop_if_interrupted)
     event.listen(Session, "after_begin", callers_work.note_begin)
-    event.listen(Session, "pending_to_persistent", _keep_first_data)
-    event.listen(Session, "persistent_to_transient", _restore_first_data)
+    event.listen(Session, "pending_to_persistent", first_data.keep)
+    event.listen(Session, "persistent_to_transient", first_data.restore)
+    event.listen(Session, "pending_to_transient", first_data.restore_if_taken)
     postgresql.reflect_vectors()
 
 
@@ -107,23 +102,6 @@ def _keep_stored_state(mapper: Mapper[Any], connection: Connection, row: Any) ->
         state.session.expire(row, changed)
 
 
-def _note_first_data(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
-    binding, state = binding_of(mapper.class_), inspect(row)
-    if (data := state.dict.get(binding.schema.attributes[0])) is None:
-        return
-    _first_data[state] = data
-    if sink := binding.spec.sink:
-        owner = state.dict.get(binding.spec.config.owner)
-        conversation = binding.conversation_id(
-            binding.key_of(state), binding.tenant(connection), owner
-        )
-        document = open_column(data, binding.label(state))
-        records = records_of(
-            conversation, document.messages, map(remembered, document.facts.values()), 0
-        )
-        on_transaction_end(state.session, committed=partial(sink.write, records, stamp()))
-
-
 def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
     """Or the next row with this key would share its records."""
     binding, state = binding_of(mapper.class_), inspect(row)
@@ -133,47 +111,6 @@ def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) ->
         )
         where = conversation.agent, conversation.conversation, None
         on_transaction_end(state.session, committed=lambda: sink.erase(*where))
-
-
-def _keep_first_data(session: Session, row: Any) -> None:
-    """It had to be in ``vars(row)`` for the INSERT."""
-    if (binding := getattr(type(row), ATTRIBUTE, None)) and inspect(row) in _first_data:
-        name = binding.schema.attributes[0]
-        kept.keep(row, {name: vars(row)[name]} if name in vars(row) else {})
-
-
-def _restore_first_data(session: Session, row: Any) -> None:
-    """A rollback has made the row new again, so it has just the turns that it came with."""
-    if binding := getattr(type(row), ATTRIBUTE, None):
-        values = _first_data.pop(inspect(row), None), None, None
-        for name, value in zip(binding.schema.attributes, values, strict=True):
-            kept.keep(row, {name: None})
-            if value is not None:
-                set_attribute(row, name, value)
-
-
-def _move_first_messages(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
-    """Turns taken before the row had a session came in with its INSERT."""
-    binding, state = binding_of(mapper.class_), inspect(row)
-    schema, key = binding.schema, binding.key_of(state)
-    assert schema.history is not None
-    document = open_column(state.dict.get(schema.attributes[0]), binding.label(state))
-    if document.in_table:
-        raise StateError(
-            f"The {schema.attributes[0]} of {binding.label(state)} was copied from a row whose "
-            "messages are in the history table. Use fork() to copy a conversation."
-        )
-    if document.messages:
-        rows = [schema.history.to_row(key, entry) for entry in document.messages]
-        schema.history.insert(connection, rows)
-        if schema.passages:
-            schema.passages.add(connection, key, document.messages)
-        document.messages, document.in_table = [], True
-        value = document.dump() if schema.holds_json else dumps(document.dump())
-        connection.execute(
-            update(schema.table).where(by_key(schema.key)).values({schema.data: value}), key
-        )
-        set_committed_value(row, schema.attributes[0], value)
 
 
 def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> None:

@@ -276,7 +276,12 @@ class ModelQueries:
         return [begun] if owner is _ANY else [begun, same(self._owner(), owner)]
 
     def _from_messages(self, statement: Select[Any], query: Query, owner: Any) -> Select[Any]:
-        history = self._history
+        history, spec = self._history, self._binding.spec
+        if query.contains and spec.is_encrypted:
+            raise ConfigError(
+                f"{spec.name} has encryption_keys, so SQL cannot test contains=. Use a row's "
+                "messages(contains=) or recall()."
+            )
         return (
             statement.select_from(history.mapped)
             .join(self._cls, self._is_parent())

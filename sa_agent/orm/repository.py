@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from sqlalchemy import Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
@@ -16,45 +16,31 @@ from sqlalchemy.orm import Session
 
 from ..config import Commit
 from ..core.outbox import ConversationId, Outbox
-from ..core.protocols import Address, Change, Hook, no_such_message, reentered, turn_state
+from ..core.protocols import Address, Change, Hook, reentered, turn_state
 from ..core.time_limit import TimeLimit
-from ..errors import LeaseLost, StateError
-from ..formats import open_column
-from ..memory.sql.facts import OwnersFacts
-from ..memory.sql.owner import Owner
+from ..errors import LeaseLost
 from ..sql.dialects.base import RowMissing
-from ..sql.history import merged
 from ..state.document import Changes, Document, to_text
 from ..state.encoding import now
-from ..state.entry import Entry
-from ..state.query import Query
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
-from . import announced, claiming, hidden_rows, kept, sizes, tool_step
+from . import announced, claiming, kept, sizes, tool_step
 from .binding import Binding
 from .fence import Fence
 from .lost_commit import Trace
+from .row_reader import RowReader
 from .transaction_end import on_transaction_end
-from .transactions import Transactions
-
-if TYPE_CHECKING:
-    from ..memory.sql.index import RowIndex
-    from .row_queue import RowQueue
 
 T = TypeVar("T")
 
 
-class RowRepository:
+class RowRepository(RowReader):
     def __init__(self, binding: Binding, row: Any, session: Session, commit: Commit) -> None:
+        super().__init__(binding, row, session, commit)
         self.holding = False
         self.cancel_requested = False
         sink = binding.spec.sink
         self.outbox = Outbox(sink, self._conversation_id) if sink else None
-        self._binding = binding
-        self._schema = binding.schema
-        self._statements = binding.statements
-        self._row = row
-        self._transactions = Transactions(session, binding, commit, row)
         self._fence = Fence()
         #: The attributes that this transaction has written, and the approvals that we found.
         self._written: dict[str, Any] = {}
@@ -63,10 +49,6 @@ class RowRepository:
         self._lease_committed = False
         #: The database's time at the claim, and this process's clock then.
         self._clocks = (now(), time.monotonic())
-
-    @property
-    def label(self) -> str:
-        return self._transactions.label
 
     @property
     def joined(self) -> bool:
@@ -78,23 +60,6 @@ class RowRepository:
         key = list(map(str, transactions.key.values()))
         name = f"{transactions.tenant}/{self._schema.table.fullname}/{key}"
         return Address(name, transactions.bind.engine.pool)
-
-    def select(self, document: Document, query: Query) -> list[Entry]:
-        # Rows under a document that does not claim them were left by a deleted row with this key.
-        if not (self._schema.history and document.in_table):
-            return query.apply(document.messages)
-        transactions = self._transactions
-        statement, bounds = self._schema.history.statement_beside(document, query)
-        parameters = {**transactions.key, **bounds}
-        result = transactions.connection().execute(transactions.fresh(statement), parameters)
-        entries = merged(result, document, query, self.label)
-        return self.index.with_quotes(entries) if self.index else entries
-
-    def count(self, document: Document, query: Query) -> int:
-        found, transactions = len(query.apply(document.messages)), self._transactions
-        if self._schema.history and document.in_table:
-            found += self._schema.history.count(transactions.connection(), transactions.key, query)
-        return found
 
     def load(self, reader: Callable[[Document], T]) -> T:
         with self._transactions.run(write=False):
@@ -121,10 +86,12 @@ class RowRepository:
             if enclosing and self.address in enclosing:
                 raise reentered(self.label)
             locked = self._lock()
-            state = turn_state(self, self._open(locked.text) if read else Document())
-            self._fence = replace(self._fence, receipts=state.document.receipts)
             if refresh:
                 self._refresh(locked)
+            if self._keys and read:
+                self._keys.ask_at(locked)
+            state = turn_state(self, self._open(locked.text if read else None))
+            self._fence = replace(self._fence, receipts=state.document.receipts)
             before = state.document.copy()
             self._approvals = {request.approval.id for request in before.approvals}
             result, hold = change(state)
@@ -183,16 +150,14 @@ class RowRepository:
         return claiming.request_cancel(self._transactions, self._statements, wait)
 
     def annotate(self, seq: int, metadata: Mapping[str, Any]) -> bool:
-        history, transactions = self._schema.history, self._transactions
-        if history is None:
+        if (messages := self._messages) is None:
             return False
-        with transactions.run():
+        with (transactions := self._transactions).run():
             transactions.forget_snapshot()
             if (document := self._read()).messages or not document.in_table:
                 return False
-            entry = history.annotate(transactions.connection(), transactions.key, seq, metadata)
-            if entry is None:
-                raise no_such_message(self.label, seq)
+            if (entry := messages.annotate(seq, metadata)) is None:
+                return False
             transactions.wrote = True
             self._send(Changes(written=[entry]), entry.turn)
         return True
@@ -205,62 +170,7 @@ class RowRepository:
         if self._lease_committed:
             self._transactions.leave_session()
 
-    # What the `protocols` of `memory`, `rows` and `queue` look for.
-
-    @cached_property
-    def queue(self) -> RowQueue | None:
-        if (table := self._schema.queue) is None:
-            return None
-        from .row_queue import RowQueue
-
-        return RowQueue(table, self._binding, self._transactions, self._row, self._read)
-
-    @cached_property
-    def access(self) -> object:
-        from .row_access import SessionAccess
-
-        return SessionAccess(self._binding, self._transactions, self._row)
-
-    @cached_property
-    def facts(self) -> OwnersFacts | None:
-        table = self._schema.facts
-        return None if table is None else OwnersFacts(table, self._owner)
-
-    @cached_property
-    def index(self) -> RowIndex | None:
-        if (passages := self._schema.passages) is None:
-            return None
-        from ..memory.sql.index import RowIndex
-
-        return RowIndex(passages, self._owner)
-
-    @cached_property
-    def _owner(self) -> Owner:
-        mapper, schema, name = self._binding.mapper, self._schema, self._binding.spec.config.owner
-        column = None if name is None else mapper.columns[name]
-        source = mapper.persist_selectable
-        return Owner(self._transactions, source, schema.key, schema.data, column, self._hidden)
-
-    def _hidden(self, owner: Any) -> set[tuple[Any, ...]]:
-        return hidden_rows.of_owner(self._transactions.session, self._binding, owner)
-
-    # Reading and claiming.
-
-    def _read(self) -> Document:
-        transactions = self._transactions
-        found = transactions.connection().execute(self._statements.load, transactions.key).first()
-        if found is None:
-            raise RowMissing
-        return self._open(found.text)
-
-    def _open(self, text: str | None) -> Document:
-        document = open_column(text, self.label)
-        if document.in_table and self._schema.history is None:
-            raise StateError(
-                f'The messages of {self.label} are in a history table. Set history="table", or '
-                "run the migration that moves them back. Nothing was changed."
-            )
-        return document
+    # Claiming.
 
     def _lock(self) -> Row[Any]:
         transactions = self._transactions
@@ -317,27 +227,27 @@ class RowRepository:
             transactions.session.flush()
         connection, key, had = transactions.connection(), transactions.key, self.holding
         if history:
-            history.keep_annotations(connection, key, document)
+            history.keep_annotations(connection, key, document, self.codec.cipher)
         changes, entries = document.take_changes(), document.messages
         # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
-        rows = [history.to_row(key, entry) for entry in entries] if history else []
+        self._link_quotes(removes_text=changes.removes_text)
+        rows = [history.to_row(key, self.codec.stored_once(e)) for e in entries] if history else []
         if history:
             document.messages, document.in_table = [], True
         receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)
         self._fence = replace(self._fence, receipts=receipts)
-        stored = {**document.dump(), "receipts": receipts.dump()}
+        stored = {**self.codec.stored(document, erased=changes.erased), "receipts": receipts.dump()}
         text = to_text(stored, self.label)
         sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
 
-        if changes.removes_text and self.index:
-            self.index.link_quotes(whole_owner=True)
         with_message = self._statements.save_with_message if len(rows) == 1 and not spans else None
         if with_message is not None and transactions.dialect.inserts_from_update:
             message = {f"m_{name}": value for name, value in rows[0].items()}
             self._update(with_message, {"new_data": text, **message}, hold=hold)
         else:
-            self._update(self._statements.save, {"new_data": text}, hold=hold)
+            save = self._statements.save_unnoticed if changes.rekeyed else self._statements.save
+            self._update(save, {"new_data": text}, hold=hold)
             if history:
                 for span in spans:
                     schema.delete_messages(connection, key, span)

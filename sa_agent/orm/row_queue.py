@@ -14,12 +14,12 @@ from sqlalchemy import false, or_, select
 
 from ..core.protocols import TryAgain
 from ..queue.protocols import InFlight, Item, Status
-from ..queue.sql.table import OPEN, TURN, QueueTable, to_item, to_status
+from ..queue.sql.table import OPEN, TURN, QueueTable, stored_error, to_item, to_status
 from ..sql.dialects.base import OUTAGES, RowMissing
 from ..sql.expressions import DatabaseNow
 from ..sql.tables import key_values
+from ..state.cipher import Cipher
 from ..state.document import Changes, Document, reading
-from ..state.encoding import dumps
 from ..state.queued import QueuedStatus
 from . import sizes
 from .binding import Binding
@@ -40,7 +40,9 @@ class RowQueue:
         transactions: Transactions,
         row: Any,
         read: Callable[[], Document],
+        cipher: Cipher,
     ) -> None:
+        self._cipher = cipher
         self.document = read
         self._table = table
         self._c = table.table.c
@@ -67,10 +69,10 @@ class RowQueue:
         with self._transactions.run(write=False):
             return function()
 
-    def look(self) -> Status:
+    def look(self, *, with_text: bool = False) -> Status:
         with self._transactions.run():
             self._transactions.forget_snapshot()
-            return self.status()
+            return self.status(with_text=with_text)
 
     def ask_for_text(self, until: datetime) -> None:
         with suppress(TryAgain), self._transactions.run():
@@ -87,7 +89,7 @@ class RowQueue:
                 if until is None or until <= now:
                     return False
                 self._followed = time.monotonic() + (until - now) / timedelta(seconds=1)
-            content = dumps(in_flight.pieces)
+            content = self._cipher.dumps(in_flight.pieces, "in flight", in_flight.seq)
             self._write_if_free(c.writer == self._writer, seq=in_flight.seq, content=content)
             return True
         return False
@@ -102,13 +104,13 @@ class RowQueue:
 
     # Prompts.
 
-    def status(self, *, to_add: bool = False) -> Status:
+    def status(self, *, to_add: bool = False, with_text: bool = False) -> Status:
         statements = self._binding.statements
         query = statements.queue_status_to_add if to_add else statements.queue_status
         if (row := self._execute(query).first()) is None:
             raise RowMissing
         with reading(self._transactions.label):
-            return to_status(row)
+            return to_status(row, self._cipher if with_text else None)
 
     def get(self, id: str, *, expected: bool = False) -> Item | None:
         query = self._table.rows(files=True).where(self._c.id == id)
@@ -135,13 +137,24 @@ class RowQueue:
     def _items(self, query: Any) -> list[Item]:
         rows = self._execute(query).all()
         with reading(self._transactions.label):
-            return list(map(to_item, rows))
+            return [to_item(row, self._cipher) for row in rows]
 
     def add(self, item: Item) -> None:
         transactions = self._transactions
-        row = self._table.to_row(transactions.key, item)
+        if callable(self._binding.spec.config.encryption_keys):
+            self._hold_keys()
+        row = self._table.to_row(transactions.key, item, self._cipher)
         sizes.check_statements(transactions, [row.values()])
         self._upsert(row, ["id"])
+
+    def _hold_keys(self) -> None:
+        """Until the commit, a change that would take the row's keys away waits, and is refused."""
+        if self._transactions.dialect.locks_rows:
+            peek = self._binding.statements.peek
+            self._execute(peek.with_for_update(read=True, key_share=True)).all()
+        else:
+            self._update(TURN, false(), attempts=0)
+        self._cipher.forget_keys()
 
     def announce(self, seconds: float) -> None:
         if wake := self._table.waker_of(type(self._row)):
@@ -162,6 +175,7 @@ class RowQueue:
 
     def note_failure(self, id: str, error: str, attempts: int, *, is_final: bool) -> None:
         end = {"status": "failed", "wake_at": None} if is_final else {}
+        error = stored_error(error, id, self._cipher)
         self._update(id, self._c.status.in_(OPEN), error=error, attempts=attempts, **end)
 
     # The turn's row.

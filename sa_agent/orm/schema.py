@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 #: The key in ``Table.info`` of the `AgentSchema` objects on that table, by data column name.
 INFO_KEY = "sa_agent"
 
-_STORAGE_OPTIONS = ("data_column", "format", "gin_index", "history", "recall", "queue")
+_STORAGE_OPTIONS = (
+    "data_column", "format", "gin_index", "history", "recall", "queue", "encrypted_as",
+)  # fmt: skip
 _MISSING = re.compile(
     "no such (?:column|table)|has no column named|does not exist|Unknown column|doesn't exist"
 )
@@ -91,6 +93,11 @@ class AgentSchema:
             self.queue.delete(connection, key)
 
     def check_shared(self, cls: type, config: AgentConfig[Any]) -> None:
+        if (config.encryption_keys is None) != (self.config.encryption_keys is None):
+            raise ConfigError(
+                f"{cls.__name__} and the other classes on {self.table.name} must all have "
+                "encryption_keys, or none. Set it on the class that first makes the columns."
+            )
         shares_facts = self.facts is not None or (config.facts and config.owner)
         for name in (*_STORAGE_OPTIONS, *(("facts", "owner") if shares_facts else ())):
             if getattr(config, name) != getattr(self.config, name):
@@ -178,7 +185,7 @@ def _make(mapper: Mapper[Any], table: Table, config: AgentConfig[Any]) -> AgentS
     history = HistoryTable.beside(table, key) if config.history == "table" else None
     schema = AgentSchema(config, table, key, data, revision, lease, gin_index, history)
     if history:
-        history.map_in(mapper)
+        history.map_in(mapper, is_encrypted=config.encryption_keys is not None)
     if history and config.recall:
         from ..memory.sql.passages import Passages
 

@@ -83,6 +83,7 @@ class Statements:
         }
         self.move_lease = fenced.values({**moved, **pinned})
         self.save = fenced.values({**moved, data: bindparam("new_data", type_=_AsIs())})
+        self.save_unnoticed = self.save.values(pinned) if pinned else self.save
 
         #: PostgreSQL saves the document and one new message in one round trip.
         self.save_with_message: Insert | None = None

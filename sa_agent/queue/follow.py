@@ -37,7 +37,7 @@ class Lookout:
 
     def _look(self) -> Status:
         if self._queue:
-            return self._queue.look()
+            return self._queue.look(with_text=True)
         revision, is_running = self._lease.repository.peek()
         return Status(now=now(), revision=revision, is_running=is_running)
 

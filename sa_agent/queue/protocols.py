@@ -63,6 +63,7 @@ class Status:
     parked: str | None = None
     attempts: int = 0
     followed_until: datetime | None = None
+    #: Read only ``with_text``, since that may take a key.
     in_flight: InFlight | None = None
 
     @property
@@ -85,7 +86,7 @@ class Queue(Protocol):
 
     def read(self, function: Callable[[], T]) -> T: ...
 
-    def look(self) -> Status:
+    def look(self, *, with_text: bool = False) -> Status:
         """Past any snapshot of the session's, as `Repository.peek` is."""
 
     def ask_for_text(self, until: datetime) -> None:

@@ -37,6 +37,7 @@ __all__ = [
     "keys_of_values",
     "loader_of",
     "only_sorts",
+    "reading_through",
     "run_begin_hooks",
     "set_loader",
     "wrap_loader",
@@ -93,6 +94,16 @@ def as_if_flushing(session: Session) -> Iterator[None]:
         yield
     finally:
         session._flushing = was
+
+
+@contextmanager
+def reading_through(session: Session, detached: InstanceState[Any]) -> Iterator[None]:
+    """Let an object load what it lacks, though the session has another with its key."""
+    detached.session_id = session.hash_key
+    try:
+        yield
+    finally:
+        detached.session_id = None
 
 
 def is_flushing(session: Session) -> bool:

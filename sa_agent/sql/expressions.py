@@ -14,12 +14,15 @@ from sqlalchemy import (
     Numeric,
     String,
     bindparam,
+    case,
+    func,
     literal_column,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from ..state.cipher import CLEAR, ID_LENGTH, PREFIX
 from ..state.message import COST_PLACES
 from . import compat
 from .dialects import support_for
@@ -108,6 +111,17 @@ def same(column: Any, value: Any) -> ColumnElement[bool]:
     equal: ColumnElement[bool] = column == value
     plain_text = isinstance(column.type, String) and not isinstance(column.type, Enum)
     return equal & _SameLetters(column, value) if plain_text and isinstance(value, str) else equal
+
+
+def key_id_in(column: ColumnElement[Any], before: str = "") -> ColumnElement[str]:
+    """Of the envelope that comes after the text ``before``. It has no parameters, to group by."""
+    head = before + PREFIX
+
+    def part(start: int, length: int) -> ColumnElement[str]:
+        return func.substr(column, literal_column(f"{start + 1}, {length}"), type_=String)
+
+    is_sealed = part(0, len(head)) == literal_column(f"'{head}'")
+    return case((is_sealed, part(len(head), ID_LENGTH)), else_=literal_column(f"'{CLEAR}'"))
 
 
 def has_document(data: Any) -> ColumnElement[bool]:

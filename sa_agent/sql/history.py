@@ -16,11 +16,12 @@ from sqlalchemy import (
     Index,
     Integer,
     Numeric,
-    Result,
+    Row,
     Select,
     String,
     Table,
     bindparam,
+    case,
     delete,
     func,
     insert,
@@ -29,20 +30,24 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapper, deferred
 
-from ..state import quotes
-from ..state.document import Document, reading
+from ..errors import ConfigError
+from ..state import codec, quotes
+from ..state.cipher import CLEAR, Cipher
+from ..state.document import SEALED, Document, reading
 from ..state.encoding import dumps, pack, unpack, without_empty
 from ..state.entry import Entry
 from ..state.message import COST_PLACES, COUNTS, ToolCall, Usage
 from ..state.query import Query
 from .dialects import support_for
-from .expressions import contains
+from .expressions import contains, key_id_in
 from .names import MESSAGES, child_name, name_on
 from .tables import Key, by_key, child_table, key_values, parent_key
 from .types import UtcDateTime, data_type, long_text
 
 _TEXTS = ("text", "name", "model")
 _BATCH = 1000
+#: The columns that an encrypted message leaves empty, or has its envelopes in.
+_SECRET = ("text", "name", "tool_names", "metadata", "detail", "files")
 
 
 def message_columns() -> list[Column[Any]]:
@@ -85,12 +90,29 @@ class HistoryTable:
         Index(name_on(name, "ix_", "_created_at"), table.c.created_at)
         return cls(table)
 
-    def map_in(self, parent: Mapper[Any]) -> None:
+    def map_in(self, parent: Mapper[Any], *, is_encrypted: bool) -> None:
         """Map a class to the table, in the registry of its parent."""
         namespace = {"__module__": parent.class_.__module__, "__doc__": "A message. Read only."}
         self.mapped = type(f"{parent.class_.__name__}AgentMessage", (), namespace)
-        large = {name: deferred(self.table.c[name]) for name in ("detail", "files")}
-        parent.registry.map_imperatively(self.mapped, self.table, properties=large)
+        hidden = _SECRET if is_encrypted else ()
+        large = {n: deferred(self.table.c[n]) for n in ("detail", "files") if n not in hidden}
+        parent.registry.map_imperatively(
+            self.mapped, self.table, properties=large, exclude_properties=hidden
+        )
+        for name in hidden:
+            setattr(self.mapped, name, _Encrypted(parent.class_.__name__, name))
+
+    @cached_property
+    def key_id(self) -> ColumnElement[str]:
+        """Of a message's envelopes. The name of that mark sorts first in every database's JSON."""
+        return key_id_in(self.table.c.detail, f'{{"marks":{{"{SEALED}":"')
+
+    @cached_property
+    def said(self) -> list[ColumnElement[Any]]:
+        """What `unsealed` takes, which has no more of a clear message than its metadata."""
+        c = self.table.c
+        detail = case((self.key_id != CLEAR, c.detail)).label("sealed_detail")
+        return [c.seq, c.turn, c.role, c["metadata"], detail]
 
     def conditions(self, query: Query) -> list[ColumnElement[bool]]:
         c = self.table.c
@@ -99,7 +121,8 @@ class HistoryTable:
             (query.before, c.seq.__lt__),
             (query.turn, (func.abs(c.turn) if query.superseded else c.turn).__eq__),
             (None if query.superseded else 0, c.turn.__ge__),
-            (query.key, c.turn_key.__eq__),
+            (None if query.stored_key else query.key, c.turn_key.__eq__),
+            (query.stored_key and [query.key, query.stored_key], c.turn_key.in_),
             (query.since, c.created_at.__ge__),
             (query.until, c.created_at.__lt__),
             (None if query.roles is None else sorted(query.roles), c.role.in_),
@@ -122,7 +145,7 @@ class HistoryTable:
     def statement_beside(
         self, document: Document, query: Query
     ) -> tuple[Select[Any], dict[str, Any]]:
-        """With its parameters: the rows that `merged` needs to answer ``query``."""
+        """With its parameters: the rows that, with the document's own, answer ``query``."""
         # A turn may have added to the table since the document was read.
         stored = replace(query, before=document.seq + 1) if query.before is None else query
         if any(map(query.matches, document.messages)):
@@ -159,22 +182,25 @@ class HistoryTable:
         )
         connection.execute(doomed, key)
 
-    def annotate(
-        self, connection: Connection, key: Key, seq: int, metadata: Mapping[str, Any]
-    ) -> Entry | None:
-        """None if there is no such message."""
+    def locked(self, connection: Connection, key: Key, seq: int) -> Entry | None:
+        """A message as it is stored, without its files."""
         c = self.table.c
         change = update(self.table).where(self._mine, c.seq == seq)
         # Writing locks it on every database. A first try misses one that a turn is writing anew.
         if not any(connection.execute(change.values(role=c.role), key).rowcount for _ in range(2)):
             return None
         query = Query.at(seq, with_files=False)
-        row = connection.execute(self.statement(query).with_for_update(), key).mappings().one()
-        entry = to_entry(row).annotated(metadata)
-        connection.execute(change.values(metadata=pack(entry.metadata, ordered=False)), key)
-        return entry
+        rows = connection.execute(self.statement(query).with_for_update(), key)
+        return to_entry(rows.mappings().one())
 
-    def keep_annotations(self, connection: Connection, key: Key, document: Document) -> None:
+    def put_metadata(self, connection: Connection, key: Key, stored: Entry) -> None:
+        name = "detail" if codec.is_sealed(stored) else "metadata"
+        change = update(self.table).where(self._mine, self.table.c.seq == stored.seq)
+        connection.execute(change.values({name: self.to_row(key, stored)[name]}), key)
+
+    def keep_annotations(
+        self, connection: Connection, key: Key, document: Document, cipher: Cipher
+    ) -> None:
         """For entries that are about to be written again, as they were read some time ago."""
         if not (rewritten := set(document.changes.rewritten)):
             return
@@ -182,12 +208,12 @@ class HistoryTable:
         among = c.seq.between(min(rewritten), max(rewritten))
         if not support_for(connection.dialect).locks_rows:  # then only a write keeps others out
             connection.execute(update(self.table).where(self._mine, among).values(role=c.role), key)
-        query = select(c.seq, c["metadata"]).where(self._mine, among)
+        query = select(*self.said).where(self._mine, among)
         rows = connection.execute(query.with_for_update(), key)
         stored = {
-            seq: (unpack(metadata) or {}) | document.changes.annotated.get(seq, {})
-            for seq, metadata in rows
-            if seq in rewritten
+            row.seq: metadata_in(row, cipher) | document.changes.annotated.get(row.seq, {})
+            for row in rows
+            if row.seq in rewritten
         }
         for entries in (document.messages, document.changes.written):
             entries[:] = [e.annotated(stored[e.seq]) if e.seq in stored else e for e in entries]
@@ -207,7 +233,7 @@ class HistoryTable:
             "created_at": entry.created_at,
             "role": entry.role,
             "tool_names": _storable(",".join(call.name for call in calls)) or None,
-            "tool_call_count": len(calls) or None,
+            "tool_call_count": len(calls) or entry.marks.get("tool_calls"),
             "metadata": pack(entry.metadata, ordered=False) or None,
             "turn_key": entry.key,
             "detail": dumps(detail) if detail else None,
@@ -215,14 +241,36 @@ class HistoryTable:
         }
 
 
-def merged(result: Result[Any], document: Document, query: Query, label: str) -> list[Entry]:
-    """The table's answer to ``query``, with the document's messages that are not in it yet."""
-    names = list(result.keys())
-    rows = [dict(zip(names, row, strict=True)) for row in result.all()]
-    unsaved = [entry for entry in document.messages if query.matches(entry)]
-    with reading(label):
-        entries = sorted([*map(to_entry, rows), *unsaved], key=lambda entry: entry.seq)
-    return query.apply(entries) if unsaved else entries
+class _Encrypted:
+    """In the place of a column, on which a query would find nothing."""
+
+    def __init__(self, model: str, name: str) -> None:
+        self._problem = (
+            f"{model} has encryption_keys, so SQL cannot read a message's {name}. Use a row's "
+            "messages() or recall()."
+        )
+
+    def __get__(self, row: object, cls: type) -> None:
+        raise _Unreadable(self._problem)
+
+
+class _Unreadable(ConfigError, AttributeError):
+    """So that ``dir()`` and admin pages can pass it by."""
+
+
+def unsealed(row: Row[Any], cipher: Cipher) -> dict[str, Any] | None:
+    """Of a result that has `HistoryTable.said`: what its envelope holds, if it has one."""
+    if row.sealed_detail is None:
+        return None
+    with reading(cipher.label()):
+        envelope = json.loads(row.sealed_detail)["marks"][SEALED]
+    held: dict[str, Any] = cipher.unseal(envelope, *codec.place_of(row.seq, row.turn, row.role))
+    return held
+
+
+def metadata_in(row: Row[Any], cipher: Cipher) -> dict[str, Any]:
+    held = unsealed(row, cipher)
+    return (unpack(row.metadata) if held is None else held.get("metadata")) or {}
 
 
 def to_entry(row: Mapping[Any, Any]) -> Entry:

@@ -26,6 +26,10 @@ from .record import Kind, LogItem
 
 #: The newest format. A document is written in the oldest whose readers can do no harm with it.
 FORMAT = 2
+#: The field of a document, and the mark of a message, that has its envelope.
+SEALED = "sealed"
+_ENCRYPTED = (SEALED, "salt", "open_turn")
+_COUNTS = ("unfinished", "pending", "pending_until", "results")
 
 
 @dataclass(slots=True)
@@ -52,6 +56,8 @@ class Changes:
     ended: str | None = None
     #: Makes the document differ from the one that was claimed, so that it is saved.
     forced: bool = False
+    #: Only its encryption changes, which is no reason to move the app's ``updated_at``.
+    rekeyed: bool = False
 
     @property
     def removes_text(self) -> bool:
@@ -93,6 +99,8 @@ class Document:
     changes: Changes = field(default_factory=Changes)
     #: Read from a row's column, and written only there: they say nothing of the conversation.
     receipts: Receipts = field(default_factory=Receipts, compare=False)
+    #: Only until a `Codec` has opened it: the fields that stand for what is encrypted.
+    encrypted: dict[str, Any] = field(default_factory=dict)
 
     def copy(self) -> Document:
         return replace(
@@ -157,7 +165,7 @@ class Document:
     @property
     def format(self) -> int:
         is_new = any(each.needs_format_2 for each in filter(None, [self.turn, *self.approvals]))
-        return 2 if is_new or self.deferred or self.has_superseded else 1
+        return 2 if is_new or self.deferred or self.has_superseded or self.encrypted else 1
 
     @property
     def unfinished(self) -> bool:
@@ -183,6 +191,7 @@ class Document:
             "pending": len(ends),
             "pending_until": ends and all(ends) and milliseconds(max(filter(None, ends))),
             "results": len(self.deferred),
+            **self.encrypted,
         }
         messages = [entry.dump() for entry in self.messages]
         return {"sa_agent": self.format, **without_empty(optional), "messages": messages}
@@ -209,6 +218,7 @@ class Document:
                 in_table=bool(stored.get("in_table")),
                 has_superseded=bool(stored.get("superseded")),
                 receipts=Receipts.load(stored.get("receipts")),
+                encrypted=_encrypted(stored),
                 messages=[
                     Entry.load(item) for item in expect(stored["messages"], list, "messages")
                 ],
@@ -257,6 +267,14 @@ def _check_format(stored: Any, label: str) -> None:
         )
     if stored["sa_agent"] < 1:
         raise ValueError(f"{stored['sa_agent']!r} is not a format")
+
+
+def _encrypted(stored: dict[str, Any]) -> dict[str, Any]:
+    """With the counts, which cannot be made anew without a key."""
+    if SEALED not in stored and "salt" not in stored:
+        return {}
+    expect(stored.get(SEALED, ""), str, "its envelope")
+    return {name: stored[name] for name in (*_ENCRYPTED, *_COUNTS) if name in stored}
 
 
 def _dump_summary(summary: Summary) -> dict[str, Any]:

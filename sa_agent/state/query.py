@@ -35,6 +35,8 @@ class Query:
     until: datetime | None = None
     contains: str | None = None
     key: str | None = None
+    #: What a history table has in place of that, if the message is encrypted.
+    stored_key: str | None = None
     turn: int | None = None
     #: Bounds on ``seq``, both exclusive.
     after: int = 0

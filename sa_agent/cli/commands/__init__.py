@@ -23,6 +23,7 @@ from . import (
     queued,
     redact,
     reindex,
+    rekey,
     requeue,
     resolve,
     resume,
@@ -34,7 +35,7 @@ from . import (
 )
 
 COMMANDS = (
-    *(init, migration, check, reindex),
+    *(init, migration, check, reindex, rekey),
     *(list_, show, search, stats),
     *(chat, pending, approve, deny, deferred, resolve, resume, cancel),
     *(work, queued, unqueue, requeue),

@@ -1,6 +1,7 @@
 """Check the schema, its row-level security, that every conversation can be read, and the leases.
 
-It changes nothing, and fails if it finds a problem.
+It changes nothing, and fails if it finds a problem. With encryption, it also counts what is in the
+clear or under an older key.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from ...orm.keys import Key
 from .. import flask_app, options, tables, terminal
 from ..database import on_rows
 from ..errors import Status, described
+from ..key_census import KeyCensus
 from ..rows import Row, Rows
 
 
@@ -27,17 +29,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @on_rows("Cannot check")
 def run(rows: Rows, arguments: argparse.Namespace) -> Status:
     checked = unfinished = 0
+    census = KeyCensus() if rows.binding.spec.is_encrypted else None
+    rows.with_hidden = census is not None
     if missing := rows.missing_schema():
         detail = f"Missing: {', '.join(missing)}. {rows.binding.migration_advice}"
         problems = [_problem("schema", None, detail)]
     else:
         problems, has_policy = _row_security(rows)
         try:
-            unreadable = list(rows.each(_read))
+            unreadable = list(rows.each(partial(_read, census)))
             checked, unfinished = len(unreadable), rows.count(rows.queries.unfinished)
             stale = partial(_problem, "stale_lease")
             advice = "Its worker stopped without freeing it. Run `sa-agent resume`."
             problems += filter(None, unreadable)
+            for each in census.count_facts(rows) if census else ():
+                problems.append(_problem("unreadable", None, str(each)))
             problems += (stale(key, advice) for key in rows.keys(rows.stale))
         except DBAPIError as error:
             if not has_policy:
@@ -50,12 +56,16 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
     problems = [{**p, "detail": flask_app.respelled(p["detail"], arguments)} for p in problems]
     if arguments.json:
         found = list(map(tables.jsonable, problems))
-        terminal.say_json({"rows": checked, "unfinished": unfinished, "problems": found})
+        counts = {"rows": checked, "unfinished": unfinished, "problems": found}
+        terminal.say_json(counts | ({"encryption": census.counts} if census else {}))
     else:
         for problem in problems:
             where = "" if problem["key"] is None else f" in {rows.name} {problem['key']}"
             terminal.say(tables.cell(f"{problem['problem']}{where}: {problem['detail']}"))
-        terminal.say(_verdict(checked, len(problems), unfinished))
+        terminal.say(
+            _verdict(checked, len(problems), unfinished)
+            + (f" {census}" if census and not missing else "")
+        )
     return Status.FAILED if problems else Status.DONE
 
 
@@ -70,9 +80,11 @@ def _row_security(rows: Rows) -> tuple[list[tables.Record], bool]:
     return problems, rows.is_under_policy
 
 
-def _read(row: Row) -> tables.Record | None:
+def _read(census: KeyCensus | None, row: Row) -> tables.Record | None:
     try:
         row.agent.model_messages()
+        if census:
+            census.count_row(row)
     except StateError as error:
         return _problem("unreadable", row.key, str(error))
     return None

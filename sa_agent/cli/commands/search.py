@@ -38,7 +38,7 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
 def _may_match(rows: Rows, query: str) -> list[Condition]:
     """Spares reading every row. Databases agree with Python only on the case of ASCII."""
     longest = max(re.findall("[ -~]+", query), key=len, default="")
-    if rows.binding.schema.history is None or not longest:
+    if rows.binding.schema.history is None or rows.binding.spec.is_encrypted or not longest:
         return []
     holds = rows.queries.Message.text.icontains(longest, autoescape=True)
     return [rows.queries._has_message(holds)]

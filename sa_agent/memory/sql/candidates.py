@@ -13,8 +13,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Executable, Text, case, cast, func, or_
 
 from ...sql.expressions import StartOfDay
+from ...state.cipher import CLEAR, Cipher
 from ..ranking.corpus import Corpus, Passage, Sitting, rarity
 from ..search import MESSAGE
+from ..text.keyed import Lookup
 from ..text.passage import ASKS, as_searched
 from ..text.question import Question, Word
 from .owner import RowTransactions
@@ -31,12 +33,17 @@ _ASKS = (ASKS, f"'{ASKS}")
 
 
 class Candidates:
-    def __init__(self, transactions: RowTransactions, tables: RecallTables, places: Places) -> None:
+    def __init__(
+        self, transactions: RowTransactions, tables: RecallTables, places: Places, cipher: Cipher
+    ) -> None:
         self._transactions = transactions
         self._tables = tables
         self._places = places
         self._c = tables.passages.c
         self._terms = cast(self._c.terms, Text)
+        self._cipher = cipher
+        #: Of the keys that the passages' terms are under.
+        self.key_ids: set[str] = set()
         self.corpus = Corpus(self._sittings())
         self._query = places.query.add_columns(self._c.created_at, self._c.length, self._terms)
         #: How many passages have each word, if not all of those were read.
@@ -48,26 +55,38 @@ class Candidates:
 
     def _sittings(self) -> list[Sitting]:
         c = self._c
-        groups = (c.kind, StartOfDay(c.created_at), *self._tables.parent_key)
+        groups = (self._tables.key_id, c.kind, StartOfDay(c.created_at), *self._tables.parent_key)
         totals = func.min(c.seq), func.max(c.seq), func.count(), func.sum(c.length)
         query = self._places.query.with_only_columns(*totals, *groups).group_by(*groups)
-        sittings, rows = [], set()
-        for first, last, size, length, kind, day, *key in self._all(query):
-            rows.add(tuple(key))
+        sittings: dict[tuple[Any, ...], Sitting] = {}
+        for first, last, size, length, key_id, kind, day, *key in self._all(query):
+            if key_id not in self.key_ids:
+                self._cipher.of_row(key).require(key_id)  # or its words would match nothing
+                self.key_ids.add(key_id)
             start = self._places.of_message(tuple(key), 0) if kind == MESSAGE else None
             first, last = (start + first, start + last) if start else (0, 0)
-            sittings.append(Sitting(day.date(), first, last, size, int(length)))
-        self._places.name_rows(rows)
-        return sittings
+            held = sittings.setdefault((kind, day, *key), Sitting(day.date(), first, last, 0, 0))
+            held.first, held.last = min(held.first, first), max(held.last, last)
+            held.size, held.length = held.size + size, held.length + int(length)
+        self._places.name_rows({each[2:] for each in sittings})
+        return list(sittings.values())
 
     def find(self, question: Question, days: Mapping[date, float], wanted: int) -> list[Passage]:
-        dialect, passages, terms = self._transactions.dialect, self._tables.passages, question.terms
+        dialect, passages = self._transactions.dialect, self._tables.passages
+        lookup = Lookup(question.terms, self._cipher, self.key_ids)
         if self.corpus.size > READ_UP_TO:
-            self._by_index(question, days, max(wanted, _CANDIDATES))
+            self._by_index(question, lookup, days, max(wanted, _CANDIDATES))
         else:
-            self._take(self._query.where(or_(dialect.holds_any(passages, terms), *self._on(days))))
+            holds = dialect.holds_any(passages, lookup.stored(question.terms))
+            self._take(self._query.where(or_(holds, *self._on(days))))
+        plain = str if self.key_ids == {CLEAR} else lookup.plain
         return [
-            Passage(self._places.spot(row), row[-3].date(), row[-2], *as_searched(row[-1], row[-3]))
+            Passage(
+                self._places.spot(row),
+                row[-3].date(),
+                row[-2],
+                *as_searched(plain(row[-1]), row[-3]),
+            )
             for row in self.rows.values()
         ]
 
@@ -76,12 +95,15 @@ class Candidates:
         self.rows.update((row[0], row) for row in rows)
         return rows
 
-    def _by_index(self, question: Question, days: Mapping[date, float], limit: int) -> None:
+    def _by_index(
+        self, question: Question, lookup: Lookup, days: Mapping[date, float], limit: int
+    ) -> None:
         """With how rare each word is here, which no database's own ranking knows."""
         c, transactions, passages = self._c, self._transactions, self._tables.passages
         dialect, corpus = transactions.dialect, self.corpus
-        matches = dialect.matches_any(passages, question.terms, transactions.has_run_writes)
-        holds = {word: dialect.holds_any(passages, word) for word in question.words}
+        terms = lookup.stored(question.terms)
+        matches = dialect.matches_any(passages, terms, transactions.has_run_writes)
+        holds = {word: dialect.holds_any(passages, lookup.stored(word)) for word in question.words}
         counts = self._places.query.with_only_columns(
             *(func.count(case((h, 1))) for h in holds.values())
         )

@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import select
 
-from ...state.encoding import unpack
 from ...state.entry import Entry
 from ...state.fact import Note
 from ..notes import id_in, without_key
 from ..search import Found, Search, Vector
+from ..text.keyed import Lookup
 from ..text.passage import key_term
-from . import quotes
+from . import quotes, texts
 from .owner import Owner, siblings
 from .passages import Passages, is_indexed
 from .search import OneSearch
@@ -24,6 +24,7 @@ class RowIndex:
         self._passages = passages
         self._owner = owner
         self._transactions = owner.transactions
+        self._cipher = owner.cipher
 
     def search(self, search: Search) -> list[Found]:
         with self._transactions.run(write=False):
@@ -32,7 +33,7 @@ class RowIndex:
     def unembedded(self, embedders: list[str], **page: Any) -> list[tuple[int, str]]:
         with self._transactions.run(write=False):
             connection, key = self._transactions.connection(), self._transactions.key
-            return self._passages.unembedded(connection, key, embedders, **page)
+            return self._passages.unembedded(connection, key, self._cipher, embedders, **page)
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None:
         with self._transactions.run():
@@ -41,7 +42,7 @@ class RowIndex:
 
     def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
         connection, key = self._transactions.connection(), self._transactions.key
-        entries = self._passages.index_missing(connection, key, after, limit)
+        entries = self._passages.index_missing(connection, key, self._cipher, after, limit)
         if not entries:
             return None
         self._transactions.wrote = True
@@ -49,7 +50,8 @@ class RowIndex:
 
     def index_outdated(self, after: int, limit: int) -> tuple[int, int] | None:
         connection, key = self._transactions.connection(), self._transactions.key
-        ids = self._passages.index_outdated(connection, key, after, limit)
+        which = self._passages.is_outdated(connection)
+        ids = self._passages.index_anew(connection, key, self._cipher, which, after, limit)
         self._transactions.wrote |= bool(ids)
         return (len(ids), ids[-1]) if ids else None
 
@@ -58,20 +60,26 @@ class RowIndex:
 
     def add(self, entries: Sequence[Entry], notes: Sequence[Note]) -> None:
         """Within a change."""
-        keys = (note.key for note in notes if note.key and note.replaces)
-        replaced = [id for key in keys for id in self._notes_with(key)]
-        transactions = self._transactions
-        self._passages.add(transactions.connection(), transactions.key, entries, notes, replaced)
+        names = (note.key for note in notes if note.key and note.replaces)
+        replaced = [id for name in names for id in self._notes_with(name)]
+        connection, key = self._transactions.connection(), self._transactions.key
+        self._passages.add(connection, key, self._cipher, entries, notes, replaced)
 
     def _notes_with(self, key: str) -> list[int]:
-        transactions, table = self._transactions, self._passages.tables.passages
-        may_be = transactions.dialect.holds_any(table, [key_term(key)])
+        transactions, tables, cipher = self._transactions, self._passages.tables, self._cipher
+        c, term = tables.passages.c, [key_term(key)]
+        terms = Lookup(term, cipher, cipher.key_ids).stored(term)
+        # One that is under a missing key may be it too, and reading that raises.
+        may_be = transactions.dialect.holds_any(tables.passages, terms)
+        may_be |= tables.key_id.not_in(sorted(cipher.key_ids))
         if (id := id_in(key)) is not None:
-            may_be |= table.c.id == id
-        notes = select(table.c.id, table.c["metadata"]).where(self._passages.mine)
-        query = transactions.fresh(notes.where(table.c.seq.is_(None), may_be))
-        rows: Any = transactions.connection().execute(query, transactions.key)
-        return [id for id, held in rows if without_key(unpack(held) or {}, id)[1] == key]
+            may_be |= c.id == id
+        notes = select(c.id, c.kind, c.created_at, *texts.own_columns(tables))
+        query = transactions.fresh(notes.where(self._passages.mine, c.seq.is_(None), may_be))
+        rows = transactions.connection().execute(query, transactions.key).all()
+        return [
+            row.id for row in rows if without_key(texts.noted(row, cipher)[1], row.id)[1] == key
+        ]
 
     def with_quotes(self, entries: list[Entry]) -> list[Entry]:
         """Within a reader or a change."""

@@ -22,6 +22,7 @@ from sqlalchemy import (
 from ...sql.dialects import DialectSupport
 from ...sql.expressions import same
 from ...sql.tables import Key, by_key, has_key
+from ...state.cipher import Cipher
 
 #: Drivers take 32,766 in a statement, and a search has these keys more than once.
 _MOST_PARAMETERS = 1_000
@@ -55,6 +56,8 @@ class Owner:
     column: ColumnElement[Any] | None
     #: The keys of an owner's rows that the app's own queries do not see.
     hidden: Callable[[Any], Collection[tuple[Any, ...]]]
+    #: The row's, whose keys must also serve for all that it shares with its owner's other rows.
+    cipher: Cipher
 
     def value(self) -> Any:
         if self.column is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Select,
     and_,
     bindparam,
     case,
@@ -25,16 +25,21 @@ from ...sql.dialects import support_for
 from ...sql.expressions import contains
 from ...sql.history import HistoryTable, to_entry
 from ...sql.tables import Key, by_key, key_values
-from ...state.encoding import dumps, pack, unpack
+from ...state.cipher import Cipher
+from ...state.codec import opened_entry
+from ...state.document import reading
 from ...state.entry import Entry
 from ...state.fact import Note
 from ...state.query import Query
 from ...state.withholding import unquotable
-from ..notes import stored_metadata, without_key
+from ..notes import key_in, stored_metadata
 from ..search import MESSAGE, SUMMARY, Vector
+from ..text import keyed
 from ..text.passage import index_entry, version
 from ..text.question import QUESTION_MARKS
+from . import texts
 from .tables import RecallTables
+from .texts import Text
 
 # Their results only echo what is stored already, or say nothing.
 _UNINDEXED_TOOLS = ("recall", "remember", "forget", "final_result")
@@ -63,6 +68,10 @@ class Passages:
         return and_(*(a == b for a, b in pairs), ours.seq == theirs.seq, ours.kind == MESSAGE)
 
     @cached_property
+    def texts(self) -> Select[Any]:
+        return texts.query(self.tables, self.history, self.is_message)
+
+    @cached_property
     def follows_a_question(self) -> ColumnElement[bool]:
         """Of a passage's message: whether someone asked something in the one before."""
         before = self.history.table.alias()
@@ -81,6 +90,7 @@ class Passages:
         self,
         connection: Connection,
         key: Key,
+        cipher: Cipher,
         entries: Sequence[Entry],
         notes: Sequence[Note] = (),
         replaced: Sequence[int] = (),
@@ -90,28 +100,29 @@ class Passages:
             self._delete(connection, key, passages.c.kind == SUMMARY)
         if replaced:
             self._delete(connection, key, passages.c.id.in_(replaced))
-        rows = [
-            self._row(key, Note(entry.text, MESSAGE, {}, entry.created_at, entry.seq), entry)
-            for entry in entries
-            if is_indexed(entry)
+        held = [
+            Text(0, MESSAGE, e.seq, e.created_at, e.role, e.name, e.text, {})
+            for e in entries
+            if is_indexed(e)
         ]
-        rows += [{**self._row(key, n, None), "text": dumps(n.text)} for n in notes if n.text]
+        held += [
+            Text(0, n.kind, n.seq, n.created_at, n.kind, None, n.text, stored_metadata(n))
+            for n in notes
+            if n.text
+        ]
+        mine, about = key_values(self.tables.parent_key, key), ("seq", "kind", "created_at")
+        rows = [
+            mine | {name: getattr(each, name) for name in about} | self._indexed(each, cipher)
+            for each in held
+        ]
         for start in range(0, len(rows), _BATCH):
             connection.execute(insert(passages), rows[start : start + _BATCH])
 
-    def _row(self, key: Key, note: Note, entry: Entry | None) -> dict[str, Any]:
-        kind, name = (entry.role, entry.name) if entry else (note.kind, None)
-        terms, length = index_entry(note.text, kind, name, note.key, self.tables.languages)
-        return {
-            **key_values(self.tables.parent_key, key),
-            "seq": note.seq,
-            "kind": note.kind,
-            "created_at": note.created_at,
-            "length": length,
-            "terms": terms,
-            "text": None,
-            "metadata": pack(stored_metadata(note), ordered=False) or None,
-        }
+    def _indexed(self, held: Text, cipher: Cipher) -> dict[str, Any]:
+        note_key, languages = key_in(held.metadata), self.tables.languages
+        terms, length = index_entry(held.text, held.source, held.name, note_key, languages)
+        stored = texts.to_store(held, cipher)
+        return {"terms": keyed.to_store(terms, cipher), "length": length, **stored}
 
     def delete(self, connection: Connection, key: Key, span: tuple[int, int] | None = None) -> None:
         """Those of some messages, or without a span all, notes too."""
@@ -126,33 +137,39 @@ class Passages:
         connection.execute(delete(passages).where(self.mine, *conditions), key)
 
     def index_missing(
-        self, connection: Connection, key: Key, after: int, limit: int
+        self, connection: Connection, key: Key, cipher: Cipher, after: int, limit: int
     ) -> list[Entry]:
         """Index the next messages that have no passage, and return them."""
         query = Query(after=after, limit=limit, oldest=True, with_files=False)
         lacking = self.history.statement(query).where(~exists().where(self.is_message))
-        entries = [to_entry(row) for row in connection.execute(lacking, key).mappings()]
-        self.add(connection, key, entries)
+        rows = connection.execute(lacking, key).mappings().all()
+        with reading(cipher.label()):
+            entries = [opened_entry(to_entry(row), cipher) for row in rows]
+        self.add(connection, key, cipher, entries)
         return entries
 
-    def index_outdated(self, connection: Connection, key: Key, after: int, limit: int) -> list[int]:
-        """Give the next passages new terms, and return their ids. Their vectors stay."""
-        passages, messages = self.tables.passages, self.history.table
-        languages = self.tables.languages
-        c, dialect = passages.c, support_for(connection.dialect)
-        query = (
-            select(c.id, c.kind, c.text, c["metadata"], *messages.c["role", "name", "text"])
-            .select_from(passages.outerjoin(messages, self.is_message))
-            .where(self.mine, c.id > after, ~dialect.holds_any(passages, [version(languages)]))
-            .order_by(c.id)
-            .limit(limit)
-        )
-        rows = []
-        for id, kind, own, metadata, role, name, said in connection.execute(query, key).all():
-            note_key = without_key(unpack(metadata) or {}, id)[1] if own else None
-            text = json.loads(own) if own else said or ""
-            terms, length = index_entry(text, role or kind, name, note_key, languages)
-            rows.append({"passage": id, "terms": terms, "length": length})
+    def is_outdated(self, connection: Connection) -> ColumnElement[bool]:
+        """Of passages whose terms other rules or languages made."""
+        current = [version(self.tables.languages)]
+        return ~support_for(connection.dialect).holds_any(self.tables.passages, current)
+
+    def index_anew(
+        self,
+        connection: Connection,
+        key: Key,
+        cipher: Cipher,
+        which: ColumnElement[bool],
+        after: int,
+        limit: int,
+    ) -> list[int]:
+        """Write the next of these passages again, and return their ids. Their vectors stay."""
+        passages, dialect = self.tables.passages, support_for(connection.dialect)
+        c = passages.c
+        query = self.texts.where(self.mine, c.id > after, which).order_by(c.id).limit(limit)
+        rows = [
+            {"passage": row.id, **self._indexed(texts.read(row, cipher), cipher)}
+            for row in connection.execute(query, key).all()
+        ]
         if rows:
             with dialect.changing_terms(connection, passages, [row["passage"] for row in rows]):
                 connection.execute(update(passages).where(c.id == bindparam("passage")), rows)
@@ -162,6 +179,7 @@ class Passages:
         self,
         connection: Connection,
         key: Key,
+        cipher: Cipher,
         embedders: list[str],
         *,
         dimensions: int | None,
@@ -175,9 +193,7 @@ class Passages:
         if dimensions is not None:
             embedded.append(vectors.c.dimensions == dimensions)
         query = (
-            select(passages.c.id, passages.c.text, messages.c.name, messages.c.text)
-            .select_from(passages.outerjoin(messages, self.is_message))
-            .where(self.mine, passages.c.id > after, ~exists().where(*embedded))
+            self.texts.where(self.mine, passages.c.id > after, ~exists().where(*embedded))
             .order_by(passages.c.id)
             .limit(limit)
         )
@@ -185,10 +201,8 @@ class Passages:
             last = select(messages.c.seq).where(by_key(self.history.parent_key))
             newest = connection.scalar(last.order_by(messages.c.seq.desc()).limit(1), key) or 0
             query = query.where((passages.c.seq > newest - latest) | passages.c.seq.is_(None))
-        return [
-            (id, json.loads(own) if own else f"{speaker}: {said}" if speaker else said)
-            for id, own, speaker, said in connection.execute(query, key)
-        ]
+        found = [texts.read(row, cipher) for row in connection.execute(query, key).all()]
+        return [(t.id, f"{t.name}: {t.text}" if t.name else t.text) for t in found]
 
     def put_vectors(self, connection: Connection, made: dict[int, list[Vector]]) -> None:
         passages, vectors = self.tables.passages, self.tables.vectors

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, select, tuple_, update
 
@@ -15,17 +15,13 @@ from ...sql.expressions import among, contains
 from ...sql.history import to_entry
 from ...sql.tables import by_key, key_parameters
 from ...state import quotes
+from ...state.cipher import CLEAR, Cipher
 from ...state.entry import Entry
 from ...state.quotes import Quote, Source
+from . import texts
 from .owner import Owner
 from .passages import Passages
-
-
-class _Text(NamedTuple):
-    id: int
-    created_at: datetime
-    speaker: str
-    text: str
+from .texts import Text
 
 
 def filled(entries: list[Entry], passages: Passages, owner: Owner) -> list[Entry]:
@@ -34,12 +30,15 @@ def filled(entries: list[Entry], passages: Passages, owner: Owner) -> list[Entry
     if not sources:
         return entries
     wanted = among(passages.tables.passages.c.id, {source.passage_id for source in sources})
-    found = _texts(owner.transactions.connection(), passages, owner.searched(), wanted)
-    texts = {(each.id, each.created_at.isoformat()): each for each in found}
+    connection = owner.transactions.connection()
+    found = _texts(connection, passages, owner.cipher, owner.searched(), wanted)
+    by_source = {(each.id, each.created_at.isoformat()): each for each in found}
 
     def find(source: Source) -> Quote | None:
-        held = texts.get(source[:2])
-        return held and quotes.quote(*held[1:3], held.text[source.start : source.end])
+        if (held := by_source.get(source[:2])) is None:
+            return None
+        excerpt = held.text[source.start : source.end]
+        return quotes.quote(held.created_at, held.name or held.source, excerpt)
 
     return [quotes.looked_up(entry, find) for entry in entries]
 
@@ -50,13 +49,16 @@ def link(
     """Turn results that were stored with their texts into references. True if there were any.
 
     ``holders`` and ``sources`` select the keys of the rows that have them, and that they quote.
+    It reads only what is in the clear, so it takes no key.
     """
     history = passages.history
     c = history.table.c
 
     @cache
-    def texts_of(day: date) -> list[_Text]:
-        return list(_texts(connection, passages, sources, passages.tables.said_between(day, day)))
+    def texts_of(day: date) -> list[Text]:
+        tables = passages.tables
+        which = tables.said_between(day, day), tables.key_id == CLEAR, history.key_id == CLEAR
+        return list(_texts(connection, passages, Cipher(lambda: "a quoted text"), sources, *which))
 
     def source_of(day: date, excerpt: str) -> Source | None:
         for held in texts_of(day):
@@ -97,17 +99,13 @@ def _excerpts(result: str) -> list[tuple[date, str]]:
 
 
 def _texts(
-    connection: Connection, passages: Passages, rows: Select[Any], which: ColumnElement[bool]
-) -> Iterator[_Text]:
-    table, messages = passages.tables.passages, passages.history.table
-    own = table.c.id, table.c.created_at, table.c.kind, table.c.text
-    query = (
-        select(*own, messages.c.role, messages.c.name, messages.c.text)
-        .select_from(table.outerjoin(messages, passages.is_message))
-        .where(tuple_(*passages.tables.parent_key).in_(rows), which)
-        .order_by(table.c.id)
-    )
-    for id, created_at, kind, noted, role, name, said in connection.execute(query).all():
-        yield _Text(
-            id, created_at, name or role or kind, json.loads(noted) if noted else said or ""
-        )
+    connection: Connection,
+    passages: Passages,
+    cipher: Cipher,
+    rows: Select[Any],
+    *which: ColumnElement[bool],
+) -> Iterator[Text]:
+    parent_key = passages.tables.parent_key
+    query = passages.texts.where(tuple_(*parent_key).in_(rows), *which)
+    for row in connection.execute(query.order_by(passages.tables.passages.c.id)).all():
+        yield texts.read(row, cipher.of_row(row[: len(parent_key)]))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Text, and_, cast, or_
+from sqlalchemy import ColumnElement, Row, Select, Text, and_, cast, or_, select
 
 from ...sql.expressions import among, contains
-from ...sql.history import to_entry
+from ...sql.history import metadata_in, to_entry, unsealed
 from ...sql.tables import has_key
-from ...state.encoding import unpack
+from ...state.cipher import CLEAR, Cipher
+from ...state.codec import opened_entry
+from ...state.document import reading as decoding
+from ...state.entry import Entry
 from ..notes import without_key
 from ..ranking import reading
 from ..ranking.corpus import Spot
@@ -21,6 +23,8 @@ from ..ranking.matches import Matches, closeness
 from ..ranking.order import Ranked, ranked
 from ..ranking.shortlist import shortlist
 from ..search import MESSAGE, SUMMARY, Found, Hit, Search
+from ..text.question import QUESTION_MARKS
+from . import texts as stored
 from .candidates import Candidates
 from .owner import Owner
 from .passages import Passages
@@ -41,6 +45,7 @@ class OneSearch:
         self._c = tables.passages.c
         self._search = search
         self._transactions = owner.transactions
+        self._cipher = owner.cipher
         self._connection = owner.transactions.connection()
         rows = owner.searched() if search.whole_owner else owner.this_row()
         self._places = Places(tables, rows, self._filters(search))
@@ -50,7 +55,7 @@ class OneSearch:
 
     def run(self) -> list[Found]:
         search, question = self._search, self._search.question
-        candidates = Candidates(self._transactions, self._tables, self._places)
+        candidates = Candidates(self._transactions, self._tables, self._places, self._cipher)
         if not (corpus := candidates.corpus).size:
             return []
         every = corpus.days if question.periods else ()
@@ -91,52 +96,98 @@ class OneSearch:
 
     def _has_metadata(self) -> ColumnElement[bool]:
         """Python compares, since no two databases have the same JSON equality or paths."""
-        c, history, wanted = self._c, self._passages.history.table, self._search.metadata
+        c, history, wanted = self._c, self._passages.history, self._search.metadata
         plain = [x for pair in wanted.items() for x in pair if isinstance(x, str)]
-        ids = []
-        for column, query in (
-            (c["metadata"], self._places.query),
-            (history.c["metadata"], self._places.query.join(history, self._passages.is_message)),
-        ):
-            may_have = (contains(cast(column, Text), x) for x in plain if _PLAIN.fullmatch(x))
-            query = query.with_only_columns(c.id, column).where(column.is_not(None), *may_have)
-            rows = self._connection.execute(query)
-            ids += [id for id, held in rows if self._search.accepts(unpack(held) or {})]
-        return among(c.id, ids)
+
+        def may_have(column: Any, key_id: ColumnElement[str]) -> ColumnElement[bool]:
+            holds = (contains(cast(column, Text), x) for x in plain if _PLAIN.fullmatch(x))
+            return and_(column.is_not(None), *holds) | (key_id != CLEAR)
+
+        notes = self._notes().where(c.kind != MESSAGE, may_have(c["metadata"], self._tables.key_id))
+        ids = [row.id for row in self._all(notes) if self._search.accepts(self._noted(row)[1])]
+        messages = (
+            self._places.query.add_columns(*history.said[1:])
+            .join(history.table, self._passages.is_message)
+            .where(may_have(history.table.c["metadata"], history.key_id))
+        )
+        held = ((row.id, metadata_in(row, self._cipher_of(row))) for row in self._all(messages))
+        return among(c.id, [*ids, *(id for id, each in held if self._search.accepts(each))])
+
+    def _all(self, query: Select[Any]) -> Sequence[Row[Any]]:
+        return self._connection.execute(query).all()
+
+    def _cipher_of(self, row: Row[Any]) -> Cipher:
+        return self._cipher.of_row(self._places.key(row))
+
+    def _notes(self) -> Select[Any]:
+        c = self._c
+        return self._places.query.add_columns(
+            c.length, c.created_at, *stored.own_columns(self._tables)
+        )
+
+    def _noted(self, row: Row[Any]) -> tuple[str, dict[str, Any]]:
+        return stored.noted(row, self._cipher_of(row))
+
+    def _entry(self, row: Row[Any]) -> Entry:
+        names = [column.name for column in self._passages.history.text_columns]
+        with decoding(self._cipher.label()):
+            entry = to_entry(dict(zip(names, row[-len(names) :], strict=True)))
+            return opened_entry(entry, self._cipher_of(row))
 
     def _read(self, spots: Sequence[Spot]) -> Iterator[reading.Text]:
-        c, history = self._c, self._passages.history
-        languages, places = self._search.languages, self._places.query.add_columns(c.length)
+        c, history, languages = self._c, self._passages.history, self._search.languages
         of_messages = [spot for spot in spots if spot > 0]
         for start in range(0, len(of_messages), _AT_ONCE):
-            said = of_messages[start : start + _AT_ONCE]
-            query = (
-                places.add_columns(self._passages.follows_a_question, *history.text_columns)
-                .join(history.table, self._passages.is_message)
-                .where(self._places.at(said))
-            )
-            for row in self._connection.execute(query).all():
+            these = self._places.at(of_messages[start : start + _AT_ONCE])
+            more = c.length, self._passages.follows_a_question, history.key_id.label("key_id")
+            query = self._places.query.add_columns(*more, *history.text_columns)
+            answers = self._after_encrypted_questions(these)
+            for row in self._all(query.join(history.table, self._passages.is_message).where(these)):
                 self._rows[spot := self._places.spot(row)] = row
-                told = row.text, row.role, row.name, row.created_at, row.length, bool(row.follows)
+                said = row if row.key_id == CLEAR else self._entry(row)
+                follows = bool(row.follows) or spot in answers
+                told = said.text, row.role, said.name, row.created_at, row.length, follows
                 yield reading.Text(spot, *told, languages)
         if noted := [-spot for spot in spots if spot < 0]:
-            query = places.add_columns(c.text, c["metadata"], c.created_at).where(c.id.in_(noted))
-            for row in self._connection.execute(query).all():
+            for row in self._all(self._notes().where(c.id.in_(noted))):
                 self._rows[spot := self._places.spot(row)] = row
-                told = json.loads(row.text), row.kind, None, row.created_at, row.length, False
+                told = self._noted(row)[0], row.kind, None, row.created_at, row.length, False
                 yield reading.Text(spot, *told, languages)
+
+    def _after_encrypted_questions(self, these: ColumnElement[bool]) -> set[Spot]:
+        """What `Passages.follows_a_question` cannot see."""
+        if not self._cipher.has_keys:
+            return set()
+        history = self._passages.history
+        before = history.table.c
+        same_row = (
+            a == b for a, b in zip(history.parent_key, self._tables.parent_key, strict=True)
+        )
+        query = (
+            select(*self._tables.parent_key, *history.said)
+            .join_from(
+                self._tables.passages, history.table, and_(*same_row, before.seq == self._c.seq - 1)
+            )
+            .where(these, self._c.kind == MESSAGE, before.role != "tool", history.key_id != CLEAR)
+        )
+        found = set()
+        for row in self._all(query):
+            key = tuple(row[: len(history.parent_key)])
+            text = (unsealed(row, self._cipher.of_row(key)) or {}).get("text", "")
+            if any(mark in text for mark in QUESTION_MARKS):
+                found.add(self._places.of_message(key, row.seq + 1))
+        return found
 
     def _found(self, hit: Ranked) -> Found:
         row = self._rows[hit.spot]
         key = self._places.key(row)
         message, note_key = None, None
         if row.kind == MESSAGE:
-            names = [column.name for column in self._passages.history.text_columns]
-            message = to_entry(dict(zip(names, row[-len(names) :], strict=True))).message()
+            message = self._entry(row).message()
             text, metadata = message.text, message.metadata
         else:
-            text = json.loads(row.text)
-            metadata, note_key = without_key(unpack(row.metadata) or {}, row.id)
+            text, metadata = self._noted(row)
+            metadata, note_key = without_key(metadata, row.id)
         return Found(
             row.id,
             Hit(

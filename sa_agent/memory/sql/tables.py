@@ -21,6 +21,7 @@ from sqlalchemy import (
 from ...config import Recall
 from ...sql.dialects import required_support, support_for
 from ...sql.dialects.base import SearchIndex
+from ...sql.expressions import key_id_in
 from ...sql.names import FACTS, PASSAGES, VECTORS, child_name, name_on
 from ...sql.tables import child_table, parent_key
 from ...sql.types import (
@@ -87,13 +88,15 @@ class RecallTables:
             Column("created_at", UtcDateTime, nullable=False),
             Column("length", Integer, nullable=False),
             Column("terms", terms_type(), nullable=False),
-            # A message's text and metadata stay in the history table.
+            # A message's text and metadata stay in the history table. If its terms are keyed,
+            # this has the head of an envelope, which names their key.
             Column("text", long_text()),
             Column("metadata", data_type("auto")),
             to_parent,
             sqlite_autoincrement=True,  # a vector must never meet a later passage with its id
         )
         Index(name_on(name, "ix_", "_seq"), *self.parent_key, self.passages.c.seq)
+        self.key_id = key_id_in(self.passages.c.text)
         self.has_tool = recall.tool
         self.languages = tuple(recall.languages)
         self.dimensions = (recall.dimensions,) if recall.dimensions else USUAL_DIMENSIONS

@@ -6,7 +6,6 @@ finds all that is due, however much waits for later.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -34,7 +33,7 @@ from ...sql.expressions import DatabaseNow, StatementTime
 from ...sql.names import QUEUE, child_name, name_on
 from ...sql.tables import Key, by_key, child_table, key_values, parent_key
 from ...sql.types import UtcDateTime, long_text
-from ...state.encoding import dumps
+from ...state.cipher import CLEAR, Cipher, key_id_of
 from ...state.entry import Entry
 from ..protocols import InFlight, Item, Status
 
@@ -125,18 +124,23 @@ class QueueTable:
         due = select(c.id).where(self.mine, c.status.in_(OPEN), c.due_at <= DatabaseNow())
         return due.order_by(c.due_at, c.created_at, c.id).limit(1)
 
-    def to_row(self, key: Key, item: Item) -> dict[str, Any]:
-        stored = item.entry.dump() if item.entry else {}
-        files = stored.pop("files", None)
+    def to_row(self, key: Key, item: Item, cipher: Cipher) -> dict[str, Any]:
         return {
             **key_values(self.parent_key, key),
             **{name: getattr(item, name) for name in ("id", "status", "due_at", "created_at")},
             "wake_at": item.due_at,
             "seq": item.seq,
             "attempts": 0,
-            "content": dumps(stored) if stored else None,
-            "files": dumps(files) if files else None,
+            **_content(item, cipher),
         }
+
+    def rewritten(self, row: Row[Any], cipher: Cipher) -> dict[str, Any]:
+        """Its texts as ``cipher`` writes them. No turn is running, so none is in flight."""
+        if row.status == TURN:
+            return {"seq": None, "content": None}
+        item = to_item(row, cipher)
+        error = item.error and stored_error(item.error, item.id, cipher)
+        return {**_content(item, cipher), "error": error}
 
     def update(
         self, connection: Connection, key: Key, id: str, *where: ColumnElement[bool], **values: Any
@@ -148,17 +152,34 @@ class QueueTable:
         return connection.execute(delete(self.table).where(self.mine, *where), key).rowcount > 0
 
 
-def to_item(row: Row[Any]) -> Item:
-    entry = None
+def _content(item: Item, cipher: Cipher) -> dict[str, str | None]:
+    stored = item.entry.dump() if item.entry else {}
+    files = stored.pop("files", None)
+    return {
+        "content": cipher.dumps(stored, "prompt", item.id) if stored else None,
+        "files": cipher.dumps(files, "prompt files", item.id) if files else None,
+    }
+
+
+def stored_error(error: str, id: str, cipher: Cipher) -> str:
+    return cipher.seal(error, "error", id) if cipher.encrypts else error
+
+
+def to_item(row: Row[Any], cipher: Cipher) -> Item:
+    entry, error = None, row.error
     if row.content:
-        files = json.loads(getattr(row, "files", None) or "[]")
-        entry = Entry.load({**json.loads(row.content), "files": files})
-    names = ("id", "status", "due_at", "created_at", "seq", "attempts", "error")
-    return Item(entry=entry, **{name: getattr(row, name) for name in names})
+        files = cipher.loads(getattr(row, "files", None) or "[]", "prompt files", row.id)
+        entry = Entry.load({**cipher.loads(row.content, "prompt", row.id), "files": files})
+    if key_id_of(error) != CLEAR:
+        error = cipher.unseal(error, "error", row.id)
+    names = ("id", "status", "due_at", "created_at", "seq", "attempts")
+    return Item(entry=entry, error=error, **{name: getattr(row, name) for name in names})
 
 
-def to_status(row: Row[Any]) -> Status:
-    pieces = [(kind, text) for kind, text in json.loads(row.content or "[]")]
+def to_status(row: Row[Any], cipher: Cipher | None) -> Status:
+    """With a ``cipher``, it has the text in flight."""
+    held = cipher.loads(row.content, "in flight", row.seq) if cipher and row.content else []
+    pieces = [(kind, text) for kind, text in held]
     return Status(
         now=row.now,
         revision=abs(row.revision or 0),

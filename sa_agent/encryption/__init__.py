@@ -1,0 +1,1 @@
+"""``encryption_keys=``. Only a model that has it imports this."""

@@ -1,0 +1,1 @@
+"""Finding which keys a row's stored values are under, and rewriting those values."""

@@ -1,0 +1,143 @@
+"""The half of `RowRepository` that needs no lease: reading a row, and reaching its features."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy.orm import Session
+
+from ..config import Commit
+from ..errors import StateError
+from ..formats import open_column
+from ..memory.sql.facts import OwnersFacts
+from ..memory.sql.owner import Owner
+from ..sql.dialects.base import RowMissing
+from ..state.cipher import Cipher
+from ..state.codec import Codec
+from ..state.document import Document
+from ..state.entry import Entry
+from ..state.query import Query
+from . import hidden_rows
+from .binding import Binding
+from .row_messages import RowMessages
+from .transactions import Transactions
+
+if TYPE_CHECKING:
+    from ..memory.sql.index import RowIndex
+    from .encryption.row_rekeying import RowRekeying
+    from .row_queue import RowQueue
+
+
+class RowReader:
+    def __init__(self, binding: Binding, row: Any, session: Session, commit: Commit) -> None:
+        self._binding = binding
+        self._schema = binding.schema
+        self._statements = binding.statements
+        self._row = row
+        self._transactions = transactions = Transactions(session, binding, commit, row)
+        self._keys = None
+        if binding.spec.is_encrypted:
+            from .encryption.row_keys import RowKeys
+
+            self._keys = RowKeys(binding, self._transactions, row)
+        self.codec = Codec(self._keys.cipher if self._keys else Cipher(lambda: transactions.label))
+
+    @property
+    def label(self) -> str:
+        return self._transactions.label
+
+    def select(self, document: Document, query: Query) -> list[Entry]:
+        # Rows under a document that does not claim them were left by a deleted row with this key.
+        if not (document.in_table and (messages := self._messages)):
+            return query.apply(document.messages)
+        entries = messages.select(document, query)
+        return self.index.with_quotes(entries) if self.index else entries
+
+    @property
+    def _messages(self) -> RowMessages | None:
+        if (history := self._schema.history) is None:
+            return None
+        return RowMessages(history, self._transactions, self.codec, self._read)
+
+    def count(self, document: Document, query: Query) -> int:
+        found, transactions = len(query.apply(document.messages)), self._transactions
+        if self._schema.history and document.in_table:
+            found += self._schema.history.count(transactions.connection(), transactions.key, query)
+        return found
+
+    def _read(self) -> Document:
+        transactions = self._transactions
+        found = transactions.connection().execute(self._statements.load, transactions.key).first()
+        if found is None:
+            raise RowMissing
+        return self._open(found.text)
+
+    def _open(self, text: str | None) -> Document:
+        document = self.codec.opened(open_column(text, self.label))
+        if document.in_table and self._schema.history is None:
+            raise StateError(
+                f'The messages of {self.label} are in a history table. Set history="table", or '
+                "run the migration that moves them back. Nothing was changed."
+            )
+        return document
+
+    def _link_quotes(self, *, removes_text: bool = False) -> None:
+        """SQL can find copies of a text only while both are there, and in the clear."""
+        if self.index and (removes_text or self.codec.begins_encrypting):
+            self.index.link_quotes(whole_owner=True)
+
+    # What the `protocols` of `memory`, `rows`, `queue` and `encryption` look for.
+
+    @cached_property
+    def queue(self) -> RowQueue | None:
+        if (table := self._schema.queue) is None:
+            return None
+        from .row_queue import RowQueue
+
+        return RowQueue(
+            table, self._binding, self._transactions, self._row, self._read, self.codec.cipher
+        )
+
+    @cached_property
+    def access(self) -> object:
+        from .row_access import SessionAccess
+
+        return SessionAccess(self._binding, self._transactions, self._row)
+
+    @cached_property
+    def facts(self) -> OwnersFacts | None:
+        table = self._schema.facts
+        return None if table is None else OwnersFacts(table, self._owner)
+
+    @cached_property
+    def index(self) -> RowIndex | None:
+        if (passages := self._schema.passages) is None:
+            return None
+        from ..memory.sql.index import RowIndex
+
+        return RowIndex(passages, self._owner)
+
+    @cached_property
+    def rekeying(self) -> RowRekeying:
+        from .encryption.row_rekeying import RowRekeying
+
+        return RowRekeying(self._binding, self._transactions, self.codec, self._link_quotes)
+
+    @cached_property
+    def _owner(self) -> Owner:
+        mapper, schema, name = self._binding.mapper, self._schema, self._binding.spec.config.owner
+        column = None if name is None else mapper.columns[name]
+        source = mapper.persist_selectable
+        return Owner(
+            self._transactions,
+            source,
+            schema.key,
+            schema.data,
+            column,
+            self._hidden,
+            self.codec.cipher,
+        )
+
+    def _hidden(self, owner: Any) -> set[tuple[Any, ...]]:
+        return hidden_rows.of_owner(self._transactions.session, self._binding, owner)
