@@ -1,6 +1,7 @@
 """sa_agent, with every guarantee on: each step saved, under a lease."""
 
 import json
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +19,17 @@ from sa_agent import acts_as_agent, tool
 
 
 class Sync:
-    def __init__(self, database: Database, model_url: str, history: str) -> None:
+    def __init__(
+        self, database: Database, model_url: str, history: str, encrypted: bool = False
+    ) -> None:
+        keys = [secrets.token_bytes(32) for _ in range(2)]
         provider = OpenAIProvider(base_url=model_url, api_key=API_KEY)
         agent = acts_as_agent(
             model=OpenAIChatModel(workload.MODEL, provider=provider),
             instructions=workload.INSTRUCTIONS,
             window=workload.WINDOW,
             history=history,
+            encryption_keys=(lambda row: keys) if encrypted else None,
         )
 
         class Base(DeclarativeBase):

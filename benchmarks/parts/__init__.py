@@ -3,4 +3,4 @@
 A new part needs its name here and its pair of markers in docs/benchmarks.md.
 """
 
-PARTS = ("turns", "concurrency", "overhead", "queries", "recall", "queue")
+PARTS = ("turns", "concurrency", "overhead", "queries", "recall", "queue", "encryption")

@@ -109,9 +109,9 @@ def measure(lab: Lab) -> Report:
         # What is not timed can use every core.
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             say("Seeding")
-            list(pool.map(_seed, series.values(), databases.values()))
+            list(pool.map(seed, series.values(), databases.values()))
             say(f"Timing {sizes.rounds} rounds")
-            _interleave(list(zip(*series.values(), strict=True)), sizes.rounds)
+            interleave(list(zip(*series.values(), strict=True)), sizes.rounds)
             say("Tracing memory, and checking what was stored")
             results = dict(
                 zip(ENTRANTS, pool.map(_result, series.values(), footprints.values()), strict=True)
@@ -121,13 +121,13 @@ def measure(lab: Lab) -> Report:
     return Report(blocks, curves)
 
 
-def _seed(own: Sequence[Series], database: Database) -> None:
+def seed(own: Sequence[Series], database: Database) -> None:
     for series in own:
         series.conversation()
     database.run("ANALYZE")
 
 
-def _interleave(cases: Sequence[Sequence[Series]], rounds: int) -> None:
+def interleave(cases: Sequence[Sequence[Series]], rounds: int) -> None:
     """The rivals in one case go back to back, so that a slow spell of the machine hits them all."""
     order = random.Random(0)
     for done in range(rounds):

@@ -112,7 +112,7 @@ class HistoryTable:
         """What `unsealed` takes, which has no more of a clear message than its metadata."""
         c = self.table.c
         detail = case((self.key_id != CLEAR, c.detail)).label("sealed_detail")
-        return [c.seq, c.turn, c.role, c["metadata"], detail]
+        return [c.seq, c["metadata"], c.turn, c.role, detail]
 
     def conditions(self, query: Query) -> list[ColumnElement[bool]]:
         c = self.table.c

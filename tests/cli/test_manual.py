@@ -36,4 +36,10 @@ def test_the_operators_commands_in_the_manual_work(make_desk):
         one_desk(line, typed="later\n" if "chat" in line else "yes\n")
     assert (one_desk.refunded(1), one_desk.refunded(2), one_desk.texts(1)) == (4, 0, [])
     names = {module.__name__.rpartition(".")[2].rstrip("_") for module in COMMANDS}
-    assert names - {line.split()[1] for line in lines} == {"init", "migration", "reindex", "demo"}
+    assert names - {line.split()[1] for line in lines} == {
+        "init",
+        "migration",
+        "reindex",
+        "rekey",
+        "demo",
+    }

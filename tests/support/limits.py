@@ -27,6 +27,7 @@ _WHERE = {
     "grace": ["web.answering.GRACE"],
     "messages_on_a_page": ["web.scene.PAGE"],
     "bytes_on_a_page": ["web.scene.PAGE_BYTES"],
+    "rekeyed_in_a_page": ["encryption.sql.rewriting.PAGE"],
     "passages_read": ["memory.sql.candidates.READ_UP_TO"],
     "vectors_compared": ["memory.sql.similarity.EXACT_UP_TO"],
 }

@@ -59,7 +59,7 @@ class Usage:
     def of_row(self) -> set[str]:
         tables, document = self.tables, self.document
         found = {key_id_of(entry.marks.get(SEALED)) for entry in document.messages}
-        if document != Document():  # an erased one holds nothing
+        if document != Document(in_table=document.in_table):  # an erased one holds nothing
             found.add(key_id_of(document.encrypted.get(SEALED)))
 
         def add(key_id: ColumnElement[str], *where: ColumnElement[bool]) -> None:

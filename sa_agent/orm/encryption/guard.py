@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -10,14 +9,14 @@ from sqlalchemy import Connection, event, inspect
 from sqlalchemy.orm import InstanceState, Mapper, Session
 
 from ...encryption.sql.usage import Usage
-from ...errors import StateError
+from ...errors import ConfigError, StateError
 from ...sql.dialects import support_for
 from ...sql.dialects.base import RowMissing
 from ...state.cipher import CLEAR
 from ..binding import Binding, binding_of
 from .row_keys import keys_for, reader, stored_values
 
-#: In ``session.info`` during a flush: by row, its connection and the ids of its keys until now.
+#: In ``session.info`` during a flush: each row, its connection and the ids of its keys until now.
 _BEFORE = "sa_agent.keys_before"
 
 
@@ -48,8 +47,8 @@ def _note_keys(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
             "encrypted for that key. fork() it onto a new row, or decrypt it first."
         )
     if changed and callable(binding.spec.config.encryption_keys):
-        before = state.session.info.setdefault(_BEFORE, {})
-        before[state] = connection, _key_ids(binding, state, connection)
+        before = _key_ids(row, state.session, connection)
+        state.session.info.setdefault(_BEFORE, []).append((row, connection, before))
 
 
 def _has_new_key(binding: Binding, state: InstanceState[Any]) -> bool:
@@ -58,14 +57,14 @@ def _has_new_key(binding: Binding, state: InstanceState[Any]) -> bool:
 
 
 def _check_keys(session: Session, *_: object) -> None:
-    for state, (connection, before) in session.info.pop(_BEFORE, {}).items():
-        binding = binding_of(state.class_)
-        after = _key_ids(binding, state, connection)
+    for row, connection, before in session.info.pop(_BEFORE, ()):
+        binding, state = binding_of(type(row)), inspect(row)
+        after = _key_ids(row, session, connection)
         # A row that has no key as it is must still be the app's to update.
-        if after == before or (before is not None and set(before) <= {CLEAR, *(after or ())}):
+        if after == before or (before is not None and before <= {CLEAR, *(after or ())}):
             continue
         lost = _in_use(binding, state, connection, facts=True).difference(after or ())
-        if lost if before is None else lost.intersection(before):
+        if lost if before is None else lost & before:
             raise StateError(
                 f"This change would leave {binding.label(state)} without the key that its "
                 "conversation is encrypted with. Have encryption_keys give the old keys after the "
@@ -73,16 +72,14 @@ def _check_keys(session: Session, *_: object) -> None:
             )
 
 
-def _key_ids(
-    binding: Binding, state: InstanceState[Any], connection: Connection
-) -> Collection[str] | None:
+def _key_ids(row: Any, session: Session, connection: Connection) -> set[str] | None:
     """None if they cannot be had."""
-    assert state.session is not None
-    read = reader(connection, binding.key_of(state))
+    binding = binding_of(type(row))
+    read = reader(connection, binding.key_of(inspect(row)))
     try:
         values = stored_values(binding, lambda query: read(query.with_for_update(key_share=True)))
-        return set(keys_for(binding, state.obj(), state.session, values))
-    except (StateError, RowMissing):
+        return set(keys_for(binding, row, session, values))
+    except (ConfigError, StateError, RowMissing):
         return None
 
 
