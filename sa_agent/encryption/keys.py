@@ -102,6 +102,7 @@ class KeyedCipher(Cipher):
         self._table = table
         self._text_for = text_for
         self._subject = subject
+        self._ciphers: dict[str, AESGCM] = {}
 
     @property
     def key_id(self) -> str:
@@ -128,6 +129,7 @@ class KeyedCipher(Cipher):
 
     def forget_keys(self) -> None:
         self.keyring.forget()
+        self._ciphers.clear()
 
     def write_clear(self) -> None:
         self.keyring.writes_clear = True
@@ -147,8 +149,11 @@ class KeyedCipher(Cipher):
         )
 
     def _cipher(self, key_id: str) -> AESGCM:
-        key = self._key(key_id)
-        return key.cipher(self._subject or ("row", self._table, *self.keyring.answer[0]))
+        if key_id not in self._ciphers:
+            key = self._key(key_id)
+            subject = self._subject or ("row", self._table, *self.keyring.answer[0])
+            self._ciphers[key_id] = key.cipher(subject)
+        return self._ciphers[key_id]
 
     def seal(self, value: Any, *place: object, key_id: str | None = None) -> str:
         key_id, plain, nonce = key_id or self.key_id, dumps(value).encode(), os.urandom(_NONCE)

@@ -60,7 +60,7 @@ def store(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
         records = records_of(conversation, document.messages, facts, 0)
         on_transaction_end(state.session, committed=partial(sink.write, records, stamp()))
     if schema.history and document.messages:
-        rows = [schema.history.to_row(key, codec.stored_once(e)) for e in document.messages]
+        rows = [schema.history.to_row(key, codec.stored_entry(e)) for e in document.messages]
         schema.history.insert(connection, rows)
         if schema.passages:
             schema.passages.add(connection, key, codec.cipher, document.messages)

@@ -232,7 +232,7 @@ class RowRepository(RowReader):
         # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
         self._link_quotes(removes_text=changes.removes_text)
-        rows = [history.to_row(key, self.codec.stored_once(e)) for e in entries] if history else []
+        rows = [history.to_row(key, self.codec.stored_entry(e)) for e in entries] if history else []
         if history:
             document.messages, document.in_table = [], True
         receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)

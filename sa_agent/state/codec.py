@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from . import quotes
-from .cipher import Cipher, key_id_of
+from .cipher import PREFIX, Cipher, key_id_of
 from .document import SEALED, Document, reading
 from .encoding import digest, without_empty
 from .entry import Entry
@@ -48,8 +48,8 @@ class Codec:
         self.sealing: Sealing | None = None
         #: The last ``seq`` that was perhaps in a history table.
         self._in_table_until = 0
-        #: By ``seq``, the document's messages with their stored forms, which need no new envelopes.
-        self._known: dict[int, tuple[Entry, Entry]] = {}
+        #: By ``seq``, the document's messages with their stored JSON, to spare sealing them again.
+        self._known: dict[int, tuple[Entry, dict[str, Any]]] = {}
 
     # Reading.
 
@@ -63,12 +63,12 @@ class Codec:
             document.messages = [self.opened_entry(entry) for entry in stored.messages]
         if not self.expects(stored.messages):
             raise self.cipher.altered()
-        pairs = zip(document.messages, stored.messages, strict=True)
-        self._known = {pair[0].seq: pair for pair in pairs if is_sealed(pair[1])}
+        pairs = zip(document.messages, stored.encrypted_messages, strict=False)
+        self._known = {pair[0].seq: pair for pair in pairs}
         return document
 
     def _with_secrets(self, stored: Document) -> Document:
-        held, document = stored.encrypted, replace(stored, encrypted={})
+        held, document = stored.encrypted, replace(stored, encrypted={}, encrypted_messages=())
         if SEALED in held:
             held = self.cipher.unseal(held[SEALED], "document", stored.seq)
             if any(getattr(stored, name) for name in _SECRET):
@@ -108,8 +108,8 @@ class Codec:
         self._follow_cipher(erased=erased)
         if self.sealing is None:
             return document.dump()
-        stored = replace(document, messages=self.stored_entries(document.messages)).dump()
-        stored |= {"sa_agent": 2, "salt": self.sealing.salt}
+        stored = replace(document, messages=[]).dump() | {"sa_agent": 2, "salt": self.sealing.salt}
+        stored["messages"] = self._dumped(document.messages)
         if self.cipher.encrypts:
             held = {name: stored.pop(name) for name in (*_SECRET, "salt") if name in stored}
             stored[SEALED] = self.cipher.seal(
@@ -134,17 +134,15 @@ class Codec:
         self._follow_cipher(erased=False)
         self.sealing = self.sealing and Sealing(self.sealing.salt, 1)
 
-    def stored_entries(self, entries: Sequence[Entry]) -> list[Entry]:
-        if not (entries and self.cipher.encrypts):
-            return list(entries)
-        known, key_id = self._known, self.cipher.key_id
+    def _dumped(self, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+        known, head = self._known, f"{PREFIX}{self.cipher.key_id}:"
         for entry in entries:
-            was, stored = known.get(entry.seq, (None, entry))
-            if was is not entry or key_id_of(stored.marks[SEALED]) != key_id:
-                known[entry.seq] = entry, self.stored_once(entry)
+            was, stored = known.get(entry.seq, (None, {}))
+            if was is not entry or not stored.get("marks", {}).get(SEALED, "").startswith(head):
+                known[entry.seq] = entry, self.stored_entry(entry).dump()
         return [known[entry.seq][1] for entry in entries]
 
-    def stored_once(self, entry: Entry) -> Entry:
+    def stored_entry(self, entry: Entry) -> Entry:
         if not self.cipher.encrypts:
             return entry
         self._follow_cipher(erased=False)

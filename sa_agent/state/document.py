@@ -101,6 +101,8 @@ class Document:
     receipts: Receipts = field(default_factory=Receipts, compare=False)
     #: Only until a `Codec` has opened it: the fields that stand for what is encrypted.
     encrypted: dict[str, Any] = field(default_factory=dict)
+    #: And its messages as JSON data, which can be written back as they are.
+    encrypted_messages: Sequence[dict[str, Any]] = ()
 
     def copy(self) -> Document:
         return replace(
@@ -219,6 +221,7 @@ class Document:
                 has_superseded=bool(stored.get("superseded")),
                 receipts=Receipts.load(stored.get("receipts")),
                 encrypted=_encrypted(stored),
+                encrypted_messages=stored["messages"] if SEALED in stored else (),
                 messages=[
                     Entry.load(item) for item in expect(stored["messages"], list, "messages")
                 ],

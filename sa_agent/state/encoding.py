@@ -23,6 +23,7 @@ MAX_DOCUMENT = 200_000_000
 _TAG = "$json"
 _PLAIN_DEPTH = 12
 _PLAIN_DIGITS = 15
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -125,7 +126,7 @@ def _survives(value: Any, depth: int, ordered: bool) -> bool:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return _COMPACT.encode(value)
 
 
 def digest(*values: Any) -> str:

@@ -69,7 +69,7 @@ class Rewriting:
                 if not codec.expects([stored]):
                     raise self._cipher.altered()
                 entry = codec.opened_entry(stored)
-            new = history.to_row(key, codec.stored_once(entry))
+            new = history.to_row(key, codec.stored_entry(entry))
             self._check_size(new.values())
             values = {name: new[name] for name in _REWRITTEN}
             connection.execute(update(history.table).where(this).values(values), key)
