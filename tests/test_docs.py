@@ -6,6 +6,7 @@ that declares a model gets a new database with that model's tables and its row 1
 
 import importlib
 import re
+import secrets
 from operator import attrgetter
 from pathlib import Path
 from unittest.mock import Mock
@@ -54,6 +55,8 @@ def plausible(request):
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for tenant in ("acme", "bolt"):
+        monkeypatch.setenv(f"KEYS_{tenant}", secrets.token_hex(32))
     names = {"__name__": "example", "BROKER_URL": "memory://"}
     names |= {"payments": Mock(), "bureau": Mock()}
 

@@ -19,7 +19,11 @@ class Triage(BaseModel):
 
 class Ticket(AgentMixin, Base):
     __tablename__ = "tickets"
-    __agent__ = AgentConfig(model="openai:any", instructions=lambda row: "Help.")
+    __agent__ = AgentConfig(
+        model="openai:any",
+        instructions=lambda row: "Help.",
+        encryption_keys=lambda row: [row.key, "clear"],
+    )
     id: Mapped[int] = mapped_column(primary_key=True)
 
     @tool(confirm=True)
@@ -57,6 +61,7 @@ async def use(ticket: Ticket, sorter: Sorter) -> None:
     assert_type((await ticket.agent.aio.resolve("id", {"score": 1})).text, str)
     assert_type(next(ticket.agent.stream_edit(1, "hi", actor=7)).seq, int | None)
     ticket.agent.stream_approve("id", args=5)  # type: ignore[arg-type]
+    assert_type(await ticket.agent.aio.rekey(decrypt=True), bool)
     assert_type(ticket.refund(1), str)
     assert_type(Plain().id, int)
     select(Ticket).where(Ticket.agent.awaiting_approval)

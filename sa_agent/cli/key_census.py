@@ -29,10 +29,10 @@ class KeyCensus:
         with rows.session() as session:
             for owner, key_ids in owners.key_ids(session, rows.binding).items():
                 try:
-                    with owners.cipher_of(session, rows.binding, owner) as cipher:
-                        for key_id, count in key_ids.items():
-                            if lag := lag_of(key_id, cipher.of_owner(owner)):
-                                self.counts[lag]["facts"] += count
+                    cipher = owners.cipher_of(session, rows.binding, owner).of_owner(owner)
+                    for key_id, count in key_ids.items():
+                        if lag := lag_of(key_id, cipher):
+                            self.counts[lag]["facts"] += count
                 except StateError as error:
                     yield error
 

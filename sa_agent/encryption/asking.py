@@ -27,11 +27,13 @@ def keys_of(
     if not callable(option := spec.config.encryption_keys):
         return keys_from(option, spec.name)
     try:
-        if inspect.iscoroutine(given := option(row)):
+        if inspect.isawaitable(given := option(row)):
             if wait_for is None:
-                given.close()
+                if inspect.iscoroutine(given):
+                    given.close()
                 raise ConfigError(
-                    f"encryption_keys of {spec.name} is async, which needs an AsyncSession."
+                    f"encryption_keys of {spec.name} is async, which needs an AsyncSession, or "
+                    "for a command the URL of an async driver."
                 )
             given = wait_for(given)
     except Exception as error:

@@ -20,6 +20,7 @@ from ..state.encoding import dumps
 from .options import KEY_SIZE, checked_keys
 
 _NONCE, _TAG = 12, 16
+_NEWEST = 3
 _BODY = len(PREFIX) + ID_LENGTH + 1
 #: What a value belongs to, as texts: a kind, a table, and a row's key or an owner.
 Subject = tuple[str, ...]
@@ -116,6 +117,10 @@ class KeyedCipher(Cipher):
     def key_ids(self) -> Collection[str]:
         return {CLEAR, *self.keyring.answer[1]}
 
+    @property
+    def newest_ids(self) -> Collection[str]:
+        return [*self.keyring.answer[1]][:_NEWEST]
+
     def of_row(self, key: Iterable[Any]) -> Cipher:
         parts = [*map(self._text_for, key)]
         return self._of("row", parts, f"the row {', '.join(parts)} of {self._table}")
@@ -143,9 +148,12 @@ class KeyedCipher(Cipher):
             return key
         if key_id_of(f"{PREFIX}{key_id}:") == CLEAR:
             raise self.altered()
+        advice = "Put it back in the list. Nothing was changed."
+        if self._subject:
+            advice = "All rows of one owner need the same keys, and old ones until rekey has run."
         raise StateError(
             f"What is stored for {self.label()} is encrypted with a key that encryption_keys does "
-            f"not give; its id is {key_id}. Put it back in the list. Nothing was changed."
+            f"not give; its id is {key_id}. {advice}"
         )
 
     def _cipher(self, key_id: str) -> AESGCM:

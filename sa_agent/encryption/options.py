@@ -24,7 +24,7 @@ def check(name: str, config: AgentConfig[Any]) -> None:
     if callable(keys := config.encryption_keys):
         check_takes("encryption_keys", keys, "row")
     elif not checked_keys(keys, name):
-        raise ConfigError(f"The encryption_keys of {name} is empty. Give it a key, or None.")
+        raise ConfigError(f"The encryption_keys of {name} is empty. Give it a key.")
     if unknown := [each for each in config.allow_unencrypted if each not in _LEAKS]:
         advice = did_you_mean(unknown[0], list(_LEAKS))
         raise ConfigError(f"allow_unencrypted cannot hold {unknown[0]!r}. {advice}")

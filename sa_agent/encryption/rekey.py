@@ -10,8 +10,8 @@ from ..errors import ConfigError
 from ..state.cipher import CLEAR, Cipher
 from ..state.turn_state import TurnState
 
-#: The seconds in which a turn that waits for the row can take it.
-_BETWEEN_PAGES = 0.05
+#: In seconds. A turn that waits for the row looks more often than this, and so gets it.
+BETWEEN_PAGES = 0.35
 #: How a stored value is, if it is not under the first key.
 Lag: TypeAlias = Literal["clear", "older_key"] | None
 
@@ -57,7 +57,7 @@ async def rekey(lease: Lease, *, decrypt: bool) -> bool:
 
     if is_needed := tables is None or await lease.with_retries(tables.is_needed):
         while not await lease.edit(page):
-            await asyncio.sleep(_BETWEEN_PAGES)
+            await asyncio.sleep(BETWEEN_PAGES)
     has_facts = tables is not None and await lease.with_retries(tables.facts, claiming=True)
     return is_needed or has_facts
 

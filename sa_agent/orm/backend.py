@@ -22,7 +22,7 @@ from ..core.protocols import Repository
 from ..errors import ConfigError, StateError
 from ..events import Event
 from ..sql.compat import await_only, greenlet_spawn, in_greenlet
-from . import announced
+from . import announced, first_data
 from .binding import Binding, binding_of
 from .repository import RowRepository
 from .transactions import IN_TOOL, not_strict
@@ -119,14 +119,16 @@ class _Attribute(DocumentCell):
         super().__init__()
         self._row = ref(row)
         self._schema = binding.schema
+        self._is_encrypted = binding.spec.is_encrypted
 
     def get(self) -> Any:
-        return getattr(self._row(), self._schema.attributes[0])
+        return first_data.unwrapped(getattr(self._row(), self._schema.attributes[0]))
 
     def put(self, stored: dict[str, Any], text: str) -> None:
-        set_attribute(
-            self._row(), self._schema.attributes[0], stored if self._schema.holds_json else text
-        )
+        value: object = stored if self._schema.holds_json else text
+        if self._is_encrypted:
+            value = first_data.NotEncryptedUntilFlushed(value)
+        set_attribute(self._row(), self._schema.attributes[0], value)
 
 
 class _StrictNewRow(InMemoryRepository):

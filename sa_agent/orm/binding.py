@@ -58,22 +58,25 @@ class Binding:
         return own if len(own) == len(usual) else None
 
     @cached_property
-    def own_values(self) -> Select[Any]:
-        """Reads what loading a row does, in all its tables, under the names of the attributes."""
+    def all_values(self) -> Select[Any]:
+        """Reads what loading rows does, in all their tables, under the names of the attributes."""
         usual = (prop for prop in self.mapper.column_attrs if not prop.deferred)
         stored = (p.columns[0].label(p.key) for p in usual if isinstance(p.columns[0], Column))
-        return self._of_row(*stored)
+        return select(*stored).select_from(self.mapper.persist_selectable)
 
-    def _of_row(self, *columns: Any) -> Select[Any]:
-        source = self.mapper.persist_selectable
-        return select(*columns).select_from(source).where(by_key(self.schema.key))
+    @cached_property
+    def own_values(self) -> Select[Any]:
+        """The same for one row."""
+        return self.all_values.where(by_key(self.schema.key))
 
     @cached_property
     def tables(self) -> Tables:
         from ..encryption.sql.usage import Tables
 
         schema, name = self.schema, self.spec.config.owner
-        owner = None if name is None else self._of_row(self.mapper.columns[name])
+        owner = (
+            None if name is None else self.own_values.with_only_columns(self.mapper.columns[name])
+        )
         own = schema.history, schema.passages, schema.queue, schema.facts
         return Tables(self.statements.load, owner, *own)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +12,7 @@ from sqlalchemy.orm import InstanceState, Mapper, Session
 from sqlalchemy.orm.attributes import set_attribute, set_committed_value
 
 from ..core.outbox import records_of, remembered, stamp
-from ..errors import StateError
+from ..errors import ConfigError, StateError
 from ..formats import open_column
 from ..sql.tables import by_key
 from ..state.cipher import Cipher
@@ -23,6 +24,20 @@ from .binding import ATTRIBUTE, Binding, binding_of
 from .transaction_end import on_transaction_end
 
 _first_data: WeakKeyDictionary[InstanceState[Any], Any] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, repr=False)
+class NotEncryptedUntilFlushed:
+    """An encrypted model's first data. No driver takes it, so no bulk save can store it clear."""
+
+    data: object
+
+    def __str__(self) -> str:
+        raise ConfigError("A new row's turns are encrypted by a flush. Use session.add().")
+
+
+def unwrapped(value: object) -> object:
+    return value.data if isinstance(value, NotEncryptedUntilFlushed) else value
 
 
 def hold_back(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
@@ -46,7 +61,7 @@ def store(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
         return
     key, label = binding.key_of(state), binding.label(state)
     codec = Codec(_cipher(binding, connection, row))
-    document = open_column(_first_data[state], label)
+    document = open_column(unwrapped(_first_data[state]), label)
     if document.in_table and schema.history:
         raise StateError(
             f"The {schema.attributes[0]} of {label} was copied from a row whose messages are in "
@@ -60,8 +75,7 @@ def store(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
         records = records_of(conversation, document.messages, facts, 0)
         on_transaction_end(state.session, committed=partial(sink.write, records, stamp()))
     if schema.history and document.messages:
-        rows = [schema.history.to_row(key, codec.stored_entry(e)) for e in document.messages]
-        schema.history.insert(connection, rows)
+        schema.history.insert(connection, schema.message_rows(key, document.messages, codec))
         if schema.passages:
             schema.passages.add(connection, key, codec.cipher, document.messages)
         document.messages, document.in_table = [], True

@@ -35,7 +35,7 @@ from ..api.handles import Handle, backend_of
 from ..config import Commit, check_commit
 from ..core.outbox import Outcomes, problems
 from ..core.protocols import TryAgain
-from ..errors import ConfigError, InputError
+from ..errors import ConfigError, InputError, StateError
 from ..sql.compat import await_only
 from ..sql.expressions import StartOfDay, StartOfHour, has_document, number_in, same
 from ..sql.history import HistoryTable
@@ -192,10 +192,18 @@ class ModelQueries:
         commit: Commit | None = None,
     ) -> int:
         """``prune()`` every row, one at a time. Returns how many messages went."""
-        return sum(
-            agent.prune(older_than=older_than, keep=keep, dry_run=dry_run, commit=commit)
-            for agent in self._agents(session, owner)
-        )
+        pruned, unreadable = 0, None
+        for agent in self._agents(session, owner):
+            try:
+                pruned += agent.prune(
+                    older_than=older_than, keep=keep, dry_run=dry_run, commit=commit
+                )
+            except StateError as error:  # it must not keep the others' messages for ever
+                unreadable = unreadable or error
+        if unreadable:
+            unreadable.add_note(f"The rows that can be read had {pruned:,} messages to prune.")
+            raise unreadable
+        return pruned
 
     def erase(self, session: Session, *, owner: Any, commit: Commit | None = None) -> Erasure:
         """``erase()`` every row of an owner, hidden ones too, and then its facts."""

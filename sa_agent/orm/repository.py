@@ -231,8 +231,8 @@ class RowRepository(RowReader):
         changes, entries = document.take_changes(), document.messages
         # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
-        self._link_quotes(removes_text=changes.removes_text)
-        rows = [history.to_row(key, self.codec.stored_entry(e)) for e in entries] if history else []
+        self._prepare_index(changes)
+        rows = schema.message_rows(key, entries, self.codec)
         if history:
             document.messages, document.in_table = [], True
         receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)

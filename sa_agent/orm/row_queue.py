@@ -143,12 +143,15 @@ class RowQueue:
         transactions = self._transactions
         if callable(self._binding.spec.config.encryption_keys):
             self._hold_keys()
+        if self._cipher.has_keys:
+            self.document()  # a prompt under a wrong key would hold up all that follow it
         row = self._table.to_row(transactions.key, item, self._cipher)
         sizes.check_statements(transactions, [row.values()])
         self._upsert(row, ["id"])
 
     def _hold_keys(self) -> None:
         """Until the commit, a change that would take the row's keys away waits, and is refused."""
+        self._transactions.flush_callers()
         if self._transactions.dialect.locks_rows:
             peek = self._binding.statements.peek
             self._execute(peek.with_for_update(read=True, key_share=True)).all()

@@ -15,7 +15,7 @@ from ..memory.sql.owner import Owner
 from ..sql.dialects.base import RowMissing
 from ..state.cipher import Cipher
 from ..state.codec import Codec
-from ..state.document import Document
+from ..state.document import Changes, Document
 from ..state.entry import Entry
 from ..state.query import Query
 from . import hidden_rows
@@ -82,9 +82,14 @@ class RowReader:
             )
         return document
 
-    def _link_quotes(self, *, removes_text: bool = False) -> None:
-        """SQL can find copies of a text only while both are there, and in the clear."""
-        if self.index and (removes_text or self.codec.begins_encrypting):
+    def _prepare_index(self, changes: Changes) -> None:
+        """For a save that removes a text, or that is the first to encrypt."""
+        if self.index is None:
+            return
+        is_first = not changes.erased and self.codec.begins_encrypting
+        if is_first:  # or a row with other keys than its owner's would end recall for them all
+            self.index.require_keys()
+        if is_first or changes.removes_text:  # SQL finds a copy only of what is there, and clear
             self.index.link_quotes(whole_owner=True)
 
     # What the `protocols` of `memory`, `rows`, `queue` and `encryption` look for.
@@ -122,7 +127,7 @@ class RowReader:
     def rekeying(self) -> RowRekeying:
         from .encryption.row_rekeying import RowRekeying
 
-        return RowRekeying(self._binding, self._transactions, self.codec, self._link_quotes)
+        return RowRekeying(self._binding, self._transactions, self.codec, self._prepare_index)
 
     @cached_property
     def _owner(self) -> Owner:

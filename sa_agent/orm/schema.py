@@ -20,6 +20,8 @@ from ..sql.history import HistoryTable
 from ..sql.names import name_on
 from ..sql.tables import Key, is_child
 from ..sql.types import UtcDateTime, data_type
+from ..state.codec import Codec
+from ..state.entry import Entry
 
 if TYPE_CHECKING:
     from ..memory.sql.passages import Passages
@@ -76,6 +78,16 @@ class AgentSchema:
         if not re.search("column", message, re.IGNORECASE):
             names.add(self.table.name)
         return not names.isdisjoint(re.findall(r"\w+", message))
+
+    def message_rows(self, key: Key, entries: list[Entry], codec: Codec) -> list[dict[str, Any]]:
+        """For the history table, if there is one."""
+        if not (self.history and entries):
+            return []
+        if self.passages and self.passages.tables.has_tool and codec.cipher.encrypts:
+            from ..memory.sql.quotes import without_copies
+
+            entries = list(map(without_copies, entries))
+        return [self.history.to_row(key, codec.stored_entry(entry)) for entry in entries]
 
     def delete_messages(
         self, connection: Connection, key: Key, span: tuple[int, int] | None = None
@@ -226,5 +238,6 @@ def _check_adoptable(mapper: Mapper[Any], column: Column[Any], config: AgentConf
     if problem:
         raise ConfigError(
             f"{mapper.class_.__name__}.{config.data_column} {problem}. Change its type, or "
-            "remove its declaration and let the agent add the column."
+            "remove its declaration and let the agent add the column. To encrypt it, use "
+            "encryption_keys=."
         )

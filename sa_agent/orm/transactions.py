@@ -283,6 +283,11 @@ class Transactions:
         if not self.joined and self.dialect.reads_lag_locks and self.session.autobegin:
             callers_work.commit_without_expiring(self.session)
 
+    def flush_callers(self) -> None:
+        """So that the database shows the row as the caller's commit will leave it."""
+        if self.joined and not compat.is_flushing(self.session):
+            self.session.flush()
+
     def is_contention(self, error: Exception) -> bool:
         return isinstance(error, DBAPIError) and self.dialect.is_contention(error.orig)
 

@@ -251,10 +251,10 @@ class _Encrypted:
         )
 
     def __get__(self, row: object, cls: type) -> None:
-        raise _Unreadable(self._problem)
+        raise EncryptedColumnError(self._problem)
 
 
-class _Unreadable(ConfigError, AttributeError):
+class EncryptedColumnError(ConfigError, AttributeError):
     """So that ``dir()`` and admin pages can pass it by."""
 
 

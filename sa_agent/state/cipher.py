@@ -43,6 +43,11 @@ class Cipher:
         return (CLEAR,)
 
     @property
+    def newest_ids(self) -> Collection[str]:
+        """Of those that a ``rekey()`` in some other process may be moving values to."""
+        return ()
+
+    @property
     def encrypts(self) -> bool:
         return self.key_id != CLEAR
 
@@ -51,7 +56,7 @@ class Cipher:
         return self
 
     def of_owner(self, owner: Any) -> Cipher:
-        return self
+        return Cipher(lambda: f"the owner {owner!r} of {self.label()}")
 
     def forget_keys(self) -> None:
         """Ask for them again when they are next needed."""

@@ -90,9 +90,9 @@ class Codec:
 
     def for_table(self, query: Query) -> Query:
         """One that SQL can answer, and that finds all that ``query`` does."""
-        if self.sealing is None:
+        if not (self.sealing or self.cipher.has_keys):  # a rekey() may begin at any time
             return query
-        if query.key is not None:
+        if self.sealing and query.key is not None:
             query = replace(query, stored_key=digest(self.sealing.salt, query.key))
         return replace(query, contains=None, limit=None, offset=0) if query.contains else query
 
@@ -100,8 +100,7 @@ class Codec:
 
     @property
     def begins_encrypting(self) -> bool:
-        """Whether the next save does, in a conversation that has clear messages in a table."""
-        return self.sealing is None and self._in_table_until > 0 and self.cipher.encrypts
+        return self.sealing is None and self.cipher.encrypts
 
     def stored(self, document: Document, *, erased: bool = False) -> dict[str, Any]:
         """As JSON data. What is ``erased`` holds nothing, and so takes no key."""

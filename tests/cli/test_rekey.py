@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.encryption.helpers import NEW, OLD
+from tests.test_docs import ROOT, blocks
 
 # One word a line: "clear", or a key in hex. An owner's own file comes first.
 KEYS = (
@@ -104,3 +105,20 @@ def test_it_shows_its_progress_and_leaves_a_busy_row(keyed_desk, terminal):
 def test_a_model_with_no_keys(one_desk):
     assert "has no encryption_keys" in one_desk.fails("rekey --decrypt")
     assert "encryption" not in one_desk.json("check")
+
+
+def test_check_finds_facts_that_are_still_encrypted_once_the_option_is_gone(keyed_desk, shell):
+    give(OLD)
+    with keyed_desk.row(3) as ticket:
+        ticket.agent.remember("colour", "teal")
+        ticket.agent.erase()
+    shell.edit(shell.models, KEYS, "")
+    [problem] = json.loads(keyed_desk.run("check --json")[1])["problems"]
+    assert "the owner 'Ana' of Ticket 3 is encrypted" in problem["detail"]
+
+
+def test_the_commands_in_the_manual_work(keyed_desk, shell):
+    give(OLD)
+    [commands] = blocks(ROOT / "docs/encryption.md", "sh")
+    said = [shell(line.partition("#")[0]) for line in commands.splitlines()]
+    assert [line.split()[0] for line in said] == ["Rekeyed", "Checked", "Decrypted"]

@@ -43,7 +43,10 @@ def flipped(stored, at):
 
 def assert_refused(app, action=contents):
     before = dump(app)
-    with app.fresh(2) as ticket, pytest.raises(StateError, match="Nothing was changed"):
+    with (
+        app.fresh(2) as ticket,
+        pytest.raises(StateError, match=r"Nothing was changed|need the same keys"),
+    ):
         action(ticket)
     assert dump(app) == before
 
@@ -159,6 +162,7 @@ def test_without_the_key_nothing_is_read_or_changed_and_erase_works(app, keys):
     if app.history == "table":
         assert_refused(app, lambda ticket: ticket.agent.recall("parcel"))
     if keys:
+        assert_refused(app, lambda ticket: ticket.agent.later("Hello"))
         assert_refused(app, lambda ticket: ticket.agent.rekey())
     assert len(app.model.requests) == requests
     with app.Session() as session:

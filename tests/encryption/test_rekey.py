@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
-from sqlalchemy import DateTime
+from sqlalchemy import DateTime, event
 from sqlalchemy.orm import mapped_column
 
 from sa_agent import ConfigError, Recall
@@ -22,7 +22,7 @@ from .helpers import NEW, OLD, contents, dump, features, filled, key_ids, redecl
 
 @pytest.mark.core
 def test_on_rotated_and_off_with_all_readable_at_each_step(app, limits):
-    limits(rekeyed_in_a_page=1)
+    limits(rekeyed_in_a_page=1, pause_in_rekeying=0.01)
     app.ticket(**features(app))
     expected, plain = contents(filled(app)), app.Ticket
     clear, keys = dump(app), [OLD]
@@ -147,7 +147,7 @@ def test_recall_ranks_alike_with_a_key_and_without(table_app, limits, read_up_to
 
 
 def test_a_kill_at_any_commit_loses_nothing_and_the_next_run_finishes(sync_app, limits):
-    limits(rekeyed_in_a_page=2)
+    limits(rekeyed_in_a_page=2, pause_in_rekeying=0.01)
     app, keys = sync_app, [OLD, NEW]
     prepared(app, **features(app, encryption_keys=keys))
     expected = read(app, lambda: contents(filled(app)))
@@ -165,7 +165,7 @@ def test_a_kill_at_any_commit_loses_nothing_and_the_next_run_finishes(sync_app, 
 
 
 def test_a_rotation_under_concurrent_turns_and_kills_loses_nothing(sync_app, limits):
-    limits(rekeyed_in_a_page=3)
+    limits(rekeyed_in_a_page=3, pause_in_rekeying=0.01)
     app, keys, rows, turns = sync_app, [OLD], (2, 3), 5
 
     def respond(request):
@@ -241,3 +241,49 @@ def test_a_turn_that_was_killed_under_the_old_key_goes_on_under_the_new(sync_app
     del keys[1]
     assert app.ids_where(app.Ticket.agent.unfinished) == [1]
     assert (app.load().ask("Pay", key="k"), app.paid()) == ("Paid", [5])
+
+
+@pytest.mark.parametrize("first", ["clear", OLD], ids=["turning on", "rotating"])
+@pytest.mark.parametrize(
+    ("statement", "search"),
+    [
+        ("FROM tickets_agent_messages", lambda agent: agent.messages(contains="parcel")),
+        ("passages.terms", lambda agent: agent.recall("parcel")),
+    ],
+    ids=["contains", "recall"],
+)
+def test_a_search_finds_what_is_rekeyed_in_its_midst(make_app, first, statement, search):
+    app, keys, rekeyed = make_app("psycopg-table"), [first, NEW], []
+    ticket = app.ticket(encryption_keys=keys, recall=Recall())
+    ticket.ask("The parcel was crushed")
+    keys.reverse()
+
+    @event.listens_for(app.engine, "before_cursor_execute")
+    def meanwhile(connection, cursor, sql, *_):
+        if statement in sql and not rekeyed:
+            rekeyed.append(None)
+            with ThreadPoolExecutor(1) as pool:
+                rekeyed.append(pool.submit(lambda: app.load().agent.rekey()).result())
+
+    assert search(ticket.agent)[0].text == "The parcel was crushed"
+    assert rekeyed == [None, True]
+
+
+@pytest.mark.parametrize("how", ["rekey", "fork"])
+def test_a_recall_result_that_was_stored_with_its_texts_keeps_no_copy(make_app, how):
+    app, keys = make_app("sqlite-table"), ["clear", NEW]
+    app.ticket(**features(app, encryption_keys=keys))
+    source, asker = filled(app), app.another(3, customer_id=7)
+    said = source.agent.messages()[0]
+    quote = {"date": str(said.created_at.date()), "from": "user", "text": said.text}
+    result = {"role": "tool", "name": "recall", "text": json.dumps([quote], separators=(",", ":"))}
+    asker.agent.add([{"role": "user", "text": "Look it up"}, result])
+    app.sql("UPDATE tickets_agent_messages SET detail = '{}' WHERE name = 'recall'")
+    keys.reverse()
+    if how == "fork":
+        asker = asker.agent.fork(app.another(4, customer_id=7))
+    else:
+        assert [row.agent.rekey() for row in (source, asker)] == [True, True]
+        assert said.text in asker.agent.messages()[-1].text
+    source.agent.erase()
+    assert "not kept here" in asker.agent.messages()[-1].text

@@ -14,7 +14,7 @@ from sa_agent.testing import call
 from .helpers import NEW, OLD, OTHER, contents, dump, features, filled, key_ids, shows
 
 KEYS = {None: [], 1: [OLD], 2: [NEW], 3: [OTHER]}
-STRANDED = "would leave Ticket .* without the key"
+STRANDED = "could leave Ticket .* without the key"
 
 
 def of_tenant(ticket):
@@ -193,8 +193,57 @@ def test_the_keys_may_come_from_a_related_row(app, lazy):
     for name, value in (("tenant_id", "b"), ("tenant", Tenant(id="c", key=OTHER.hex()))):
         with app.Session() as session:
             setattr(session.scalar(loading), name, value)
-            with pytest.raises(StateError, match="would leave Chat"):
+            with pytest.raises(StateError, match="could leave Chat"):
                 session.commit()
     with app.Session() as session:
         assert session.scalar(loading).ask("Again", model=app.model) == "ok"
     assert app.sent == ["Hello", "ok", "Again"]
+
+
+def test_later_and_rekey_go_by_the_callers_changes_too(one_app):
+    ticket = tenants(one_app)
+    ticket.tenant = 2
+    ticket.agent.later("Hello")
+    ticket.tenant, ticket.moved_from = 3, 2
+    assert ticket.agent.rekey()
+    ticket.moved_from = None
+    object_session(ticket).commit()
+    assert [queued.prompt for queued in one_app.load().agent.queued()] == ["Hello"]
+
+
+def test_an_owners_rows_move_together_or_part(app):
+    tenants(app)
+    for id in (2, 3, 4):
+        app.another(id, customer_id=7).ask("Hello")
+    app.load(2).agent.remember("colour", "teal")
+    app.another(5, customer_id=8, tenant=3).ask("Hello")
+    app.close_sessions()
+    for id, values in ((2, {"tenant": 2, "moved_from": 1}), (5, {"customer_id": 7})):
+        with pytest.raises(StateError, match="the rows of customer_id 7 different keys"):
+            change(app, id, **values)
+    change(app, 4, tenant=2, moved_from=1, customer_id=9)
+    with app.Session.begin() as session:
+        for ticket in session.scalars(select(app.Ticket).filter_by(customer_id=7)).all():
+            ticket.tenant, ticket.moved_from = 2, 1
+    assert [app.load(id).agent.rekey() for id in (2, 3, 4)] == [True] * 3
+    for id in (2, 3, 4):
+        change(app, id, moved_from=None)
+    assert [app.load(id).agent.facts() for id in (3, 4)] == [{"colour": "teal"}, {}]
+
+
+def test_a_row_with_other_keys_than_its_owners_stores_nothing(table_app):
+    tenants(table_app)
+    table_app.another(2, customer_id=7).ask("My parcel is late")
+    stranger, before = table_app.another(3, customer_id=7, tenant=2), dump(table_app)
+    with pytest.raises(StateError, match="All rows of one owner need the same keys"):
+        stranger.ask("Mine too")
+    assert dump(table_app) == before
+
+
+def test_pruning_goes_past_a_tenant_whose_keys_are_gone(one_app, monkeypatch):
+    tenants(one_app).ask("Hello")
+    one_app.another(2, tenant=2).ask("Hello")
+    monkeypatch.delitem(KEYS, 1)
+    with one_app.Session() as session, pytest.raises(StateError, match="had 2 messages to prune"):
+        one_app.Ticket.agent.prune(session, keep=0)
+    assert one_app.texts(2) == []

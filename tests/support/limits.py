@@ -28,6 +28,7 @@ _WHERE = {
     "messages_on_a_page": ["web.scene.PAGE"],
     "bytes_on_a_page": ["web.scene.PAGE_BYTES"],
     "rekeyed_in_a_page": ["encryption.sql.rewriting.PAGE"],
+    "pause_in_rekeying": ["encryption.rekey.BETWEEN_PAGES"],
     "passages_read": ["memory.sql.candidates.READ_UP_TO"],
     "vectors_compared": ["memory.sql.similarity.EXACT_UP_TO"],
 }

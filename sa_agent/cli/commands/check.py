@@ -37,7 +37,7 @@ def run(rows: Rows, arguments: argparse.Namespace) -> Status:
     else:
         problems, has_policy = _row_security(rows)
         try:
-            unreadable = list(rows.each(partial(_read, census)))
+            unreadable = list(rows.each(partial(_read, rows, census)))
             checked, unfinished = len(unreadable), rows.count(rows.queries.unfinished)
             stale = partial(_problem, "stale_lease")
             advice = "Its worker stopped without freeing it. Run `sa-agent resume`."
@@ -80,9 +80,11 @@ def _row_security(rows: Rows) -> tuple[list[tables.Record], bool]:
     return problems, rows.is_under_policy
 
 
-def _read(census: KeyCensus | None, row: Row) -> tables.Record | None:
+def _read(rows: Rows, census: KeyCensus | None, row: Row) -> tables.Record | None:
     try:
         row.agent.model_messages()
+        if rows.binding.spec.facts:
+            row.agent.facts()
         if census:
             census.count_row(row)
     except StateError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from ...sql.expressions import key_id_in
 from ...sql.history import to_entry
@@ -59,11 +59,11 @@ class Rewriting:
         )
         # Locked, since annotate() takes no lease.
         rows = connection.execute(page.with_for_update(), key).mappings().all()
+        this = mine & (c.seq == bindparam("message"))
+        its_files, change = select(c.files).where(this), update(history.table).where(this)
         for row in rows:
-            this = mine & (c.seq == row["seq"])
-            files = (
-                connection.scalar(select(c.files).where(this), key) if row["has_files"] else None
-            )
+            which = {**key, "message": row["seq"]}
+            files = connection.scalar(its_files, which) if row["has_files"] else None
             with reading(self._cipher.label()):
                 stored = to_entry({**row, "files": files})
                 if not codec.expects([stored]):
@@ -71,8 +71,7 @@ class Rewriting:
                 entry = codec.opened_entry(stored)
             new = history.to_row(key, codec.stored_entry(entry))
             self._check_size(new.values())
-            values = {name: new[name] for name in _REWRITTEN}
-            connection.execute(update(history.table).where(this).values(values), key)
+            connection.execute(change, which | {name: new[name] for name in _REWRITTEN})
         return [row["seq"] for row in rows]
 
     def _prompts(self, connection: Connection, key: Key) -> None:

@@ -73,13 +73,14 @@ class Candidates:
 
     def find(self, question: Question, days: Mapping[date, float], wanted: int) -> list[Passage]:
         dialect, passages = self._transactions.dialect, self._tables.passages
-        lookup = Lookup(question.terms, self._cipher, self.key_ids)
+        key_ids = {*self.key_ids, *self._cipher.newest_ids}
+        lookup = Lookup(question.terms, self._cipher, key_ids)
         if self.corpus.size > READ_UP_TO:
             self._by_index(question, lookup, days, max(wanted, _CANDIDATES))
         else:
             holds = dialect.holds_any(passages, lookup.stored(question.terms))
             self._take(self._query.where(or_(holds, *self._on(days))))
-        plain = str if self.key_ids == {CLEAR} else lookup.plain
+        plain = str if key_ids == {CLEAR} else lookup.plain
         return [
             Passage(
                 self._places.spot(row),

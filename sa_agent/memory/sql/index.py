@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, tuple_
 
 from ...state.entry import Entry
 from ...state.fact import Note
@@ -80,6 +80,14 @@ class RowIndex:
         return [
             row.id for row in rows if without_key(texts.noted(row, cipher)[1], row.id)[1] == key
         ]
+
+    def require_keys(self) -> None:
+        """Within a change: ``StateError`` if a search of the owner's rows would raise one."""
+        tables = self._passages.tables
+        is_owners = tuple_(*tables.parent_key).in_(self._owner.searched())
+        query = select(tables.key_id, *tables.parent_key).where(is_owners).distinct()
+        for key_id, *key in self._transactions.connection().execute(query).all():
+            self._cipher.of_row(key).require(key_id)
 
     def with_quotes(self, entries: list[Entry]) -> list[Entry]:
         """Within a reader or a change."""

@@ -23,6 +23,8 @@ from .owner import Owner
 from .passages import Passages
 from .texts import Text
 
+_GONE = Source(0, "", 0, 0)
+
 
 def filled(entries: list[Entry], passages: Passages, owner: Owner) -> list[Entry]:
     """With the texts that are still there, and that a search by this row could still find."""
@@ -65,7 +67,7 @@ def link(
             if (start := held.text.replace("\x00", "\ufffd").find(excerpt)) >= 0:
                 return Source(held.id, held.created_at.isoformat(), start, start + len(excerpt))
         # Without our tool, it may be an app's own of that name, which quotes something else.
-        return Source(0, "", 0, 0) if passages.tables.has_tool else None
+        return _GONE if passages.tables.has_tool else None
 
     query = select(history.table).where(
         tuple_(*history.parent_key).in_(holders),
@@ -85,6 +87,13 @@ def link(
             connection.execute(change.where(*still), key)
             linked = True
     return linked
+
+
+def without_copies(entry: Entry) -> Entry:
+    """For one that is to be encrypted, where `link` could not find them."""
+    is_result = entry.name == "recall" and not quotes.sources_of(entry)
+    found = _excerpts(entry.text) if is_result else []
+    return quotes.with_sources(entry, [_GONE] * len(found)) if found else entry
 
 
 def _excerpts(result: str) -> list[tuple[date, str]]:

@@ -1,15 +1,13 @@
-"""The facts of all of a model's owners, some of whom may have no row left to ask for keys with."""
+"""An owner's keys, which are those of its rows, and its facts, which may outlast those."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
-from sqlalchemy import inspect, select
-from sqlalchemy.orm import Session, make_transient_to_detached
+from sqlalchemy import ColumnElement, Connection, inspect, select
+from sqlalchemy.orm import Mapper, Session
 
 from ...encryption.keys import Keyring, Keys
 from ...errors import StateError
@@ -18,8 +16,9 @@ from ...sql import compat
 from ...sql.expressions import key_id_in, same
 from ...state.cipher import Cipher
 from .. import hidden_rows
-from ..binding import Binding, binding_of
-from .row_keys import ask, cipher_for, cipher_with, reader, stored_values
+from ..binding import ATTRIBUTE, Binding
+from .row_keys import ask, cipher_with
+from .stand_ins import stand_in
 
 
 def key_ids(session: Session, binding: Binding) -> dict[Any, Counter[str]]:
@@ -35,47 +34,59 @@ def key_ids(session: Session, binding: Binding) -> dict[Any, Counter[str]]:
 
 def rewrite(session: Session, binding: Binding, owner: Any, *, decrypt: bool) -> int:
     assert binding.schema.facts is not None
-    with cipher_of(session, binding, owner) as cipher:
-        if decrypt:
-            cipher.write_clear()
+    cipher = cipher_of(session, binding, owner)
+    if decrypt:
+        cipher.write_clear()
+    connection = hidden_rows.past_hooks(session, binding.mapper)
+    return FactsTable(binding.schema.facts, connection, owner, cipher).rewrite()
+
+
+def cipher_of(session: Session, binding: Binding, owner: Any) -> Cipher:
+    def answer() -> tuple[list[str], Keys]:
         connection = hidden_rows.past_hooks(session, binding.mapper)
-        return FactsTable(binding.schema.facts, connection, owner, cipher).rewrite()
+        for row in rows_of(connection, binding, owner):
+            return [], ask(binding, row, session, f"the owner {owner!r}")
+        return [], _keys_with_no_row(session, binding, owner)
+
+    return cipher_with(binding, Keyring(answer), lambda: binding.spec.name)
 
 
-@contextmanager
-def cipher_of(session: Session, binding: Binding, owner: Any) -> Iterator[Cipher]:
-    cls, connection = binding.mapper.class_, hidden_rows.past_hooks(session, binding.mapper)
-    column = getattr(cls, binding.spec.config.owner or "")
-    key = (getattr(cls, name) for name in binding.identity_names)
-    identity = connection.execute(select(*key).where(same(column, owner)).limit(1)).first()
-    if identity is None:
-        keyring = Keyring(lambda: ((), _keys_with_no_row(session, binding, column.key, owner)))
-        yield cipher_with(binding, keyring, lambda: binding.spec.name)
-        return
-    with hidden_rows.reached(session, binding, identity) as row:
-        if row is None:
-            raise StateError(f"The rows of the owner {owner!r} changed meanwhile. Try again.")
-        its = binding_of(type(row))
-        values = partial(stored_values, its, reader(connection, its.key_of(inspect(row))))
-        yield cipher_for(its, row, lambda: session, values)
+def rows_of(
+    connection: Connection, binding: Binding, owner: Any, *where: ColumnElement[bool]
+) -> Iterator[Any]:
+    """Stand-ins for an owner's rows, hidden or not, of every class that shares the columns."""
+    top = _sharing(binding, binding.mapper.iterate_to_root())[-1]
+    column = binding.mapper.columns[binding.spec.config.owner or ""]
+    query = top.all_values.where(same(column, owner), *where)
+    for found in connection.execute(query).all():
+        row = stand_in(top.mapper, found._asdict())
+        if hasattr(type(row), ATTRIBUTE):
+            yield row
 
 
-def _keys_with_no_row(session: Session, binding: Binding, name: str, owner: Any) -> Keys:
+def _sharing(binding: Binding, mappers: Iterable[Mapper[Any]]) -> list[Binding]:
+    found = (getattr(mapper.class_, ATTRIBUTE, None) for mapper in mappers)
+    return [each for each in found if each and each.schema is binding.schema]
+
+
+def _keys_with_no_row(session: Session, binding: Binding, owner: Any) -> Keys:
     """The function is given a row that has only the owner, and must need no more."""
-    row = binding.mapper.class_manager.new_instance()
-    vars(row)[name] = owner
-    make_transient_to_detached(row)
-    for other in binding.mapper.column_attrs:
-        if other.key != name:
+    mapper, config = binding.mapper, binding.spec.config
+    problem = StateError(
+        f"{config.owner} {owner!r} has facts, but no {binding.spec.name} to ask for its keys "
+        "with. Add one, or erase that owner."
+    )
+    others = _sharing(binding, mapper.base_mapper.self_and_descendants)
+    if any(each.spec.config.encryption_keys is not config.encryption_keys for each in others):
+        raise problem
+    row = stand_in(mapper, {config.owner or "": owner})
+    for other in mapper.column_attrs:
+        if other.key != config.owner:
             compat.set_loader(inspect(row), other.key, _unknown)
     try:
-        with compat.reading_through(session, inspect(row)):
-            return ask(binding, row, f"the owner {owner!r}")
+        return ask(binding, row, session, f"the owner {owner!r}")
     except StateError as error:
-        raise StateError(
-            f"{name} {owner!r} has facts, but no {binding.spec.name} to ask for its keys with. "
-            "Add one, or erase that owner."
-        ) from error
+        raise problem from error
 
 
 def _unknown(*_: object) -> NoReturn:

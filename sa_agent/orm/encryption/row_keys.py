@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Row, Select, inspect
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import MANYTOONE, RelationshipProperty, Session, make_transient_to_detached
+from sqlalchemy.orm import Session
 
 from ...encryption.asking import keys_of
 from ...encryption.keys import KeyedCipher, Keyring, Keys
@@ -18,13 +18,13 @@ from ...sql import compat
 from ...sql.dialects.base import RowMissing
 from ...sql.tables import Key
 from ...state.encoding import as_utc
-from ..binding import Binding
+from ..binding import ATTRIBUTE, Binding
 from ..keys import text_for
 from ..transactions import Transactions
+from .stand_ins import Values, discriminator, is_fresh, stand_in
 
 #: Runs a query on the row's table, with the row's key.
 Reader = Callable[[Select[Any]], Row[Any] | None]
-Values = Mapping[str, Any]
 
 
 def reader(connection: Any, key: Key) -> Reader:
@@ -72,8 +72,7 @@ def cipher_for(
 ) -> KeyedCipher:
     def answer() -> tuple[list[str], Keys]:
         stored = values()
-        parts = [_text_for(stored[name]) for name in binding.key_names]
-        return parts, keys_for(binding, row, session(), stored)
+        return key_as_text(binding, stored), keys_for(binding, row, session(), stored)
 
     return cipher_with(binding, Keyring(answer), lambda: binding.label(inspect(row)))
 
@@ -83,52 +82,29 @@ def cipher_with(binding: Binding, keyring: Keyring, label: Callable[[], str]) ->
     return KeyedCipher(label, keyring, table, _text_for)
 
 
-def ask(binding: Binding, row: Any, label: str) -> Keys:
+def ask(binding: Binding, subject: Any, session: Session, label: str) -> Keys:
+    """``subject`` is one of the session's rows, or a stand-in."""
     wait_for = compat.await_only if compat.in_greenlet() else None
-    return keys_of(binding.spec, row, label, wait_for, (DBAPIError,))
+    with ExitStack() as stack:
+        stack.enter_context(session.no_autoflush)
+        if (state := inspect(subject)).session is None:
+            stack.enter_context(compat.reading_through(session, state))
+        spec = getattr(type(subject), ATTRIBUTE, binding).spec
+        return keys_of(spec, subject, label, wait_for, (DBAPIError,))
 
 
 def keys_for(binding: Binding, row: Any, session: Session, values: Values) -> Keys:
-    label = binding.label(state := inspect(row))
-    if not callable(binding.spec.config.encryption_keys):
-        return ask(binding, row, label)
-    stale = {
-        link.key
-        for link in state.mapper.relationships
-        if link.key in state.dict and _leads_elsewhere(link, state.dict[link.key], values)
-    }
-    is_fresh = all(n in state.dict and (state.dict[n] == v) is True for n, v in values.items())
-    with session.no_autoflush:
-        if is_fresh and not stale and state.session is session:
-            return ask(binding, row, label)
-        stand_in = _stand_in(row, values, stale)
-        with compat.reading_through(session, inspect(stand_in)):
-            return ask(binding, stand_in, label)
-
-
-def _leads_elsewhere(link: RelationshipProperty[Any], target: Any, values: Values) -> bool:
-    """Whether a loaded relationship is not the one that the stored foreign key names."""
-    if link.direction is not MANYTOONE:
-        return False
-    for ours, theirs in link.local_remote_pairs or ():
-        stored = values.get(link.parent.get_property_by_column(ours).key)
-        name = link.mapper.get_property_by_column(theirs).key
-        if stored != (None if target is None else getattr(target, name)):
-            return True
-    return False
-
-
-def _stand_in(row: Any, values: Values, stale: set[str]) -> Any:
-    """It has the row's relationships, which the app may load by no other way, and its own notes."""
     state = inspect(row)
-    mapper, stand_in = state.mapper, state.mapper.class_manager.new_instance()
-    for name, value in state.dict.items():
-        is_derived = isinstance(getattr(type(row), name, None), cached_property)
-        if not (name in stale or name in mapper.column_attrs or is_derived):
-            vars(stand_in).setdefault(name, value)
-    vars(stand_in).update(values)
-    make_transient_to_detached(stand_in)
-    return stand_in
+    is_fixed = not (callable(binding.spec.config.encryption_keys) or discriminator(state.mapper))
+    if is_fixed:
+        return keys_of(binding.spec, row, "")
+    if not (state.session is session and is_fresh(row, values)):
+        row = stand_in(state.mapper, values, like=row)
+    return ask(binding, row, session, binding.label(state))
+
+
+def key_as_text(binding: Binding, values: Values) -> list[str]:
+    return [_text_for(values[name]) for name in binding.key_names]
 
 
 def _text_for(value: Any) -> str:

@@ -9,6 +9,7 @@ from ...encryption.sql.rewriting import Rewriting
 from ...encryption.sql.usage import Usage
 from ...memory.sql.facts import FactsTable
 from ...state.codec import Codec
+from ...state.document import Changes
 from ...state.turn_state import TurnState
 from .. import sizes
 from ..binding import Binding
@@ -23,7 +24,7 @@ class RowRekeying:
         binding: Binding,
         transactions: Transactions,
         codec: Codec,
-        prepare: Callable[[], None],
+        prepare: Callable[[Changes], None],
     ) -> None:
         self._tables = binding.tables
         self._transactions = transactions
@@ -36,6 +37,7 @@ class RowRekeying:
     def _usage(self) -> Usage:
         transactions = self._transactions
         transactions.forget_snapshot()
+        transactions.flush_callers()
         connection, lock = transactions.connection(), transactions.must_lock_to_read
         return Usage(self._tables, connection, transactions.key, transactions.label, lock)
 
@@ -52,7 +54,7 @@ class RowRekeying:
 
     def some(self, state: TurnState) -> bool:
         transactions = self._transactions
-        self._prepare()
+        self._prepare(state.document.changes)
         connection, in_table = transactions.connection(), state.document.in_table
         return self._rewriting.some(connection, transactions.key, in_table=in_table)
 
