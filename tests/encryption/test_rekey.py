@@ -146,6 +146,7 @@ def test_recall_ranks_alike_with_a_key_and_without(table_app, limits, read_up_to
     assert found() == clear
 
 
+@pytest.mark.one_kind
 def test_a_kill_at_any_commit_loses_nothing_and_the_next_run_finishes(sync_app, limits):
     limits(rekeyed_in_a_page=2, pause_in_rekeying=0.01)
     app, keys = sync_app, [OLD, NEW]
@@ -222,6 +223,7 @@ def test_a_rotation_under_concurrent_turns_and_kills_loses_nothing(sync_app, lim
     assert len(app.paid()) == len(asked) * len(rows)
 
 
+@pytest.mark.one_kind
 def test_a_turn_that_was_killed_under_the_old_key_goes_on_under_the_new(sync_app):
     app, keys = sync_app, [OLD]
     app.model.default = lambda request: "Paid" if request.results else call("pay", cents=5)

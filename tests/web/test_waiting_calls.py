@@ -30,6 +30,16 @@ def test_an_approval_survives_a_reload_and_goes_on_in_its_message(app, kind, ser
     assert (app.paid(), record["by"], tab.approvals) == ([5], "staff", [])
 
 
+@pytest.mark.one_kind
+def test_an_encrypted_chat_reloads_and_is_approved(app, kind, serve):
+    app.ticket(call("refund", cents=5), "Refunded", queue=True, encryption_keys=[bytes(32)])
+    site = serve(app, kind)
+    site.tab("staff").send("Refund me")
+    tab = site.tab("staff").load().rejoin().approve()
+    site.check_reload(tab, ["> Refund me", PAID, "Refunded"])
+    assert "Refund me" not in str(app.stored())
+
+
 def test_two_calls_are_decided_in_one_request(app, kind, serve):
     app.ticket([call("refund", cents=5), call("refund", cents=6)], "Done", queue=True)
     site = serve(app, kind)
