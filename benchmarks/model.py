@@ -50,18 +50,24 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
             request = json.loads(await reader.readexactly(int(headers["content-length"])))
             if delay := float(first.split("/")[1]):
                 await asyncio.sleep(delay)
-            body = json.dumps(_completion(request)).encode()
-            head = (
-                b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
-            )
-            writer.write(head % len(body) + body)
+            completion = _completion(request)
+            kind, body = b"application/json", json.dumps(completion).encode()
+            if request.get("stream"):
+                events = [*map(json.dumps, _chunks(completion)), "[DONE]"]
+                kind, body = (
+                    b"text/event-stream",
+                    "".join(map("data: {}\n\n".format, events)).encode(),
+                )
+            head = b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\ncontent-length: %d\r\n\r\n"
+            writer.write(head % (kind, len(body)) + body)
 
 
 def _completion(request: dict[str, Any]) -> dict[str, Any]:
     sent = [Said(message["role"], _text(message.get("content"))) for message in request["messages"]]
     message: dict[str, Any] = {"role": "assistant", "content": None}
-    if request.get("tools") and sent[-1].role == "user":
-        name = request["tools"][0]["function"]["name"]
+    name = workload.order_status.__name__
+    is_offered = any(tool["function"]["name"] == name for tool in request.get("tools", ()))
+    if is_offered and sent[-1].text.startswith(workload.WANTS_TOOL):
         function = {"name": name, "arguments": json.dumps({"order_id": workload.ORDER})}
         call_id = f"call_{uuid.uuid4().hex[:24]}"
         message["tool_calls"] = [{"id": call_id, "type": "function", "function": function}]
@@ -81,6 +87,18 @@ def _completion(request: dict[str, Any]) -> dict[str, Any]:
             "total_tokens": read + written,
         },
     }
+
+
+def _chunks(completion: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Of a completion that is text."""
+    [choice], usage = completion.pop("choices"), completion.pop("usage")
+    text, chunk = choice["message"]["content"], {**completion, "object": "chat.completion.chunk"}
+    size = len(text) // workload.CHUNKS
+    for start in range(0, len(text), size):
+        delta = {"role": "assistant", "content": text[start : start + size]}
+        yield {**chunk, "choices": [{"index": 0, "delta": delta}]}
+    yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    yield {**chunk, "choices": [], "usage": usage}
 
 
 def _text(content: str | list[dict[str, str]] | None) -> str:

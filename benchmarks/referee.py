@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from benchmarks import BrokenRun, workload
-from benchmarks.contenders import Conversation, Entrant
+from benchmarks.contenders import Conversation, Entrant, Kind
 from benchmarks.database import Database
 from benchmarks.worker import Worker, workers
 from benchmarks.workload import WINDOW, Said
@@ -26,8 +26,8 @@ class Referee:
         with self._runner:
             self._runner.run(self.contender.close())
 
-    def seed(self, turns: int, tools: bool = False) -> Conversation:
-        conversation = Conversation(len(self._records) + 1, tools)
+    def seed(self, turns: int, kind: Kind = Kind.TEXT) -> Conversation:
+        conversation = Conversation(len(self._records) + 1, kind)
         record = self._records[conversation] = workload.past(conversation.id, turns)
         self._runner.run(self.contender.seed(conversation, record))
         return conversation
@@ -77,11 +77,12 @@ class Referee:
 
     async def _turn(self, conversation: Conversation) -> float:
         record = self._records[conversation]
-        turn = [workload.prompt(conversation.id, len(record))]
+        wants_tool = conversation.kind is Kind.TOOL_CALL
+        turn = [workload.prompt(conversation.id, len(record), wants_tool=wants_tool)]
         began = time.perf_counter()
-        answer = await self.contender.ask(conversation, turn[0].text)
+        answer = await self._answer(conversation, turn[0].text)
         seconds = time.perf_counter() - began
-        if conversation.tools:
+        if wants_tool:
             turn += [Said("assistant", ""), Said("tool", workload.order_status(workload.ORDER))]
         reply = workload.reply([Said("system", workload.INSTRUCTIONS), *record[-WINDOW:], *turn])
         if answer != reply.text:
@@ -91,6 +92,14 @@ class Referee:
             )
         record += [*turn, reply]
         return seconds
+
+    async def _answer(self, conversation: Conversation, prompt: str) -> str:
+        if conversation.kind is not Kind.STREAM:
+            return await self.contender.ask(conversation, prompt)
+        pieces = list(filter(None, await self.contender.stream(conversation, prompt)))
+        if len(pieces) != workload.CHUNKS:
+            raise BrokenRun(f"{self._entrant.name} streamed its reply in {len(pieces)} pieces.")
+        return "".join(pieces)
 
 
 @contextmanager

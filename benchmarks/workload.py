@@ -12,6 +12,10 @@ PROMPT_LENGTH = 200
 REPLY_LENGTH = 800
 POOL_SIZE = 5
 ORDER = 7
+#: Every agent has one tool. The model calls it for a prompt that begins so.
+WANTS_TOOL = "Where is my order? "
+#: A streamed reply comes in this many pieces.
+CHUNKS = 20
 
 
 class Said(NamedTuple):
@@ -38,8 +42,9 @@ def prose(seed: str, length: int) -> str:
     return " ".join(words)[: length - 1] + "."
 
 
-def prompt(conversation: int, position: int) -> Said:
-    return Said("user", prose(f"{conversation} {position}", PROMPT_LENGTH))
+def prompt(conversation: int, position: int, *, wants_tool: bool = False) -> Said:
+    start = WANTS_TOOL if wants_tool else ""
+    return Said("user", start + prose(f"{conversation} {position}", PROMPT_LENGTH - len(start)))
 
 
 def reply(sent: Iterable[Said]) -> Said:

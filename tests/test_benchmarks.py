@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from benchmarks import BrokenRun, archive, model, page, plans
 from benchmarks.app import ACTIONS, App
-from benchmarks.contenders import COLUMN_SYNC, TABLE_ASYNC, TABLE_SYNC
+from benchmarks.contenders import COLUMN_SYNC, TABLE_ASYNC, TABLE_SYNC, Kind
 from benchmarks.database import Database
 from benchmarks.parts import PARTS, queries
 from benchmarks.referee import Referee
@@ -31,16 +31,16 @@ def database(postgres_url):
 @pytest.mark.parametrize("entrant", [TABLE_ASYNC, COLUMN_SYNC], ids=lambda entrant: entrant.name)
 def test_our_contender_sends_the_window_and_stores_the_turn(entrant, database, model_url):
     with closing(Referee(entrant, database, model_url)) as referee:
-        plain, with_tool = referee.seed(12), referee.seed(12, tools=True)
-        assert len(referee.time_turns(plain, 2)) == 2
-        referee.time_together([plain, with_tool])
+        conversations = [referee.seed(12, kind) for kind in Kind]
+        assert len(referee.time_turns(conversations[0], 2)) == 2
+        referee.time_together(conversations)
         referee.check_stored()
 
 
 def test_a_contender_that_lost_a_turn_is_caught(database, model_url):
     with closing(Referee(TABLE_SYNC, database, model_url)) as referee:
         conversation = referee.seed(12)
-        database.run("DELETE FROM chats_agent_messages WHERE turn = 21")
+        database.run("DELETE FROM tickets_agent_messages WHERE turn = 21")
         with pytest.raises(BrokenRun, match="did not store"):
             referee.check_stored()
         with pytest.raises(BrokenRun, match="did not send"):

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Protocol
 
 from benchmarks.database import Database
@@ -13,11 +14,18 @@ API_KEY = "unused"
 PACKAGES = ("pydantic-ai-slim", "openai-agents", "langgraph", "langgraph-checkpoint-postgres")
 
 
+class Kind(Enum):
+    """Of a conversation's turns. The agent has its tool in all of them."""
+
+    TEXT = ""
+    TOOL_CALL = "with a tool call"
+    STREAM = "streamed"
+
+
 @dataclass(frozen=True)
 class Conversation:
     id: int
-    #: Whether the agent has a tool, which the model then calls once a turn.
-    tools: bool = False
+    kind: Kind = Kind.TEXT
 
 
 #: Holds one real turn, whose stored messages `seed` copies with other texts.
@@ -34,6 +42,9 @@ class Contender(Protocol):
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
         """What a web request does: open a session, load, ask, save."""
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        """The same, giving the pieces in which the reply came."""
 
     async def stored(self, conversation: Conversation) -> list[str]:
         """The text of every stored message."""

@@ -26,9 +26,8 @@ class PerRequest:
         set_tracing_disabled(True)
         client = AsyncOpenAI(base_url=model_url, api_key=API_KEY)
         model = OpenAIChatCompletionsModel(workload.MODEL, client)
-        plain = Agent(name="Support", instructions=workload.INSTRUCTIONS, model=model)
         tools = [function_tool(workload.order_status)]
-        self._agents = {False: plain, True: plain.clone(tools=tools)}
+        self._agent = Agent("Support", instructions=workload.INSTRUCTIONS, model=model, tools=tools)
         url = database.url_for("asyncpg")
         self._engine = create_async_engine(url, pool_size=POOL_SIZE, max_overflow=0)
 
@@ -55,9 +54,14 @@ class PerRequest:
         await self._session(conversation).add_items(items)
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
-        agent, session = self._agents[conversation.tools], self._session(conversation)
-        answer: str = (await Runner.run(agent, prompt, session=session)).final_output
+        result = await Runner.run(self._agent, prompt, session=self._session(conversation))
+        answer: str = result.final_output
         return answer
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        result = Runner.run_streamed(self._agent, prompt, session=self._session(conversation))
+        raw = [e.data async for e in result.stream_events() if e.type == "raw_response_event"]
+        return [each.delta for each in raw if each.type == "response.output_text.delta"]
 
     async def stored(self, conversation: Conversation) -> list[str]:
         items = await self._items(conversation)

@@ -18,12 +18,9 @@ class InMemory:
     def __init__(self, database: Database, model_url: str) -> None:
         provider = OpenAIProvider(base_url=model_url, api_key=API_KEY)
         model = OpenAIChatModel(workload.MODEL, provider=provider)
-        self._agents = {
-            bool(tools): Agent(
-                model, name="Support", instructions=workload.INSTRUCTIONS, tools=tools
-            )
-            for tools in ([], [workload.order_status])
-        }
+        self._agent = Agent(
+            model, name="Support", instructions=workload.INSTRUCTIONS, tools=[workload.order_status]
+        )
         self._histories: dict[Conversation, list[Any]] = {SAMPLE: []}
 
     async def start(self) -> None:
@@ -37,10 +34,19 @@ class InMemory:
         ]
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
-        agent, history = self._agents[conversation.tools], self._histories[conversation]
-        result = await agent.run(prompt, message_history=history[-workload.WINDOW :])
+        history = self._histories[conversation]
+        result = await self._agent.run(prompt, message_history=history[-workload.WINDOW :])
         history += result.new_messages()
         return result.output
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        history = self._histories[conversation]
+        async with self._agent.run_stream(
+            prompt, message_history=history[-workload.WINDOW :]
+        ) as run:
+            pieces = [piece async for piece in run.stream_text(delta=True, debounce_by=None)]
+        history += run.new_messages()
+        return pieces
 
     async def stored(self, conversation: Conversation) -> list[str]:
         return [getattr(each.parts[0], "content", "") for each in self._histories[conversation]]

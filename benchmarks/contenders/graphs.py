@@ -50,17 +50,14 @@ class _Graphs:
             api_key=SecretStr(API_KEY),
             use_responses_api=False,
         )
-        self._graphs: dict[bool, Any] = {}
 
     def _compile(self, saver: Any, node_for: Callable[[Any], Any]) -> None:
         state = DeltaState if self._kind == "delta" else MessagesState
-        for tools in (False, True):
-            model = self._model.bind_tools([workload.order_status]) if tools else self._model
-            graph = StateGraph(state).add_node("model", node_for(model)).add_edge(START, "model")
-            if tools:
-                graph.add_node("tools", ToolNode([workload.order_status]))
-                graph.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
-            self._graphs[tools] = graph.compile(checkpointer=saver)
+        model = self._model.bind_tools([workload.order_status])
+        graph = StateGraph(state).add_node("model", node_for(model)).add_edge(START, "model")
+        graph.add_node("tools", ToolNode([workload.order_status]))
+        graph.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+        self._graph: Any = graph.compile(checkpointer=saver)
 
     def _update(self, messages: list[AnyMessage], answer: AIMessage) -> dict[str, Any]:
         prunes = self._kind == "pruned" and not answer.tool_calls
@@ -92,17 +89,21 @@ class Sync(_Graphs):
         await self.ask(SAMPLE, "Hello")
 
     def _messages(self, conversation: Conversation) -> Any:
-        return self._graphs[conversation.tools].get_state(_thread(conversation)).values["messages"]
+        return self._graph.get_state(_thread(conversation)).values["messages"]
 
     async def seed(self, conversation: Conversation, past: Sequence[Said]) -> None:
         if past:
             values = self._repeated(self._messages(SAMPLE), past)
-            self._graphs[conversation.tools].update_state(_thread(conversation), values, "model")
+            self._graph.update_state(_thread(conversation), values, "model")
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
-        graph, asked = self._graphs[conversation.tools], {"messages": [("user", prompt)]}
-        state = graph.invoke(asked, _thread(conversation), **self._options)
+        state = self._graph.invoke(_asked(prompt), _thread(conversation), **self._options)
         return str(state["messages"][-1].content)
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        options = {**self._options, "stream_mode": "messages"}
+        chunks = self._graph.stream(_asked(prompt), _thread(conversation), **options)
+        return [chunk.content for chunk, _ in chunks]
 
     async def stored(self, conversation: Conversation) -> list[str]:
         return [message.content for message in self._messages(conversation)]
@@ -128,25 +129,32 @@ class Async(_Graphs):
         await self.ask(SAMPLE, "Hello")
 
     async def _messages(self, conversation: Conversation) -> Any:
-        state = await self._graphs[conversation.tools].aget_state(_thread(conversation))
+        state = await self._graph.aget_state(_thread(conversation))
         return state.values["messages"]
 
     async def seed(self, conversation: Conversation, past: Sequence[Said]) -> None:
         if past:
             values = self._repeated(await self._messages(SAMPLE), past)
-            graph = self._graphs[conversation.tools]
-            await graph.aupdate_state(_thread(conversation), values, "model")
+            await self._graph.aupdate_state(_thread(conversation), values, "model")
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
-        graph, asked = self._graphs[conversation.tools], {"messages": [("user", prompt)]}
-        state = await graph.ainvoke(asked, _thread(conversation), **self._options)
+        state = await self._graph.ainvoke(_asked(prompt), _thread(conversation), **self._options)
         return str(state["messages"][-1].content)
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        options = {**self._options, "stream_mode": "messages"}
+        chunks = self._graph.astream(_asked(prompt), _thread(conversation), **options)
+        return [chunk.content async for chunk, _ in chunks]
 
     async def stored(self, conversation: Conversation) -> list[str]:
         return [message.content for message in await self._messages(conversation)]
 
     async def close(self) -> None:
         await self._pool.close()
+
+
+def _asked(prompt: str) -> dict[str, Any]:
+    return {"messages": [("user", prompt)]}
 
 
 def _thread(conversation: Conversation) -> RunnableConfig:

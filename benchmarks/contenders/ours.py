@@ -16,6 +16,7 @@ from benchmarks.contenders import API_KEY, SAMPLE, Conversation
 from benchmarks.database import Database
 from benchmarks.workload import POOL_SIZE, Said
 from sa_agent import acts_as_agent, tool
+from sa_agent.events import TextEvent
 
 
 class Sync:
@@ -37,10 +38,6 @@ class Sync:
             status: Mapped[str] = mapped_column(default="open")
 
         @agent
-        class Chat(Base):
-            __tablename__ = "chats"
-
-        @agent
         class Ticket(Base):
             __tablename__ = "tickets"
 
@@ -50,7 +47,7 @@ class Sync:
                 return workload.order_status(order_id)
 
         self._metadata = Base.metadata
-        self._classes: dict[bool, Any] = {False: Chat, True: Ticket}
+        self._class: Any = Ticket
         self._engine = create_engine(database.url, pool_size=POOL_SIZE, max_overflow=0)
         self._sessions = sessionmaker(self._engine)
 
@@ -61,21 +58,26 @@ class Sync:
 
     async def seed(self, conversation: Conversation, past: Sequence[Said]) -> None:
         with self._sessions.begin() as session:
-            row = self._classes[conversation.tools](id=conversation.id)
+            row = self._class(id=conversation.id)
             session.add(row)
             if past:
-                sample = session.get_one(self._classes[SAMPLE.tools], SAMPLE.id)
+                sample = session.get_one(self._class, SAMPLE.id)
                 row.agent.restore(data=_repeated(json.loads(sample.agent.save()), past))
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
         with self._sessions() as session:
-            row = session.get_one(self._classes[conversation.tools], conversation.id)
+            row = session.get_one(self._class, conversation.id)
             answer: str = row.ask(prompt)
             return answer
 
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        with self._sessions() as session:
+            events = session.get_one(self._class, conversation.id).agent.stream(prompt)
+            return [event.text for event in events if isinstance(event, TextEvent)]
+
     async def stored(self, conversation: Conversation) -> list[str]:
         with self._sessions() as session:
-            row = session.get_one(self._classes[conversation.tools], conversation.id)
+            row = session.get_one(self._class, conversation.id)
             return [message.text for message in row.agent.messages()]
 
     async def close(self) -> None:
@@ -93,9 +95,14 @@ class Async(Sync):
 
     async def ask(self, conversation: Conversation, prompt: str) -> str:
         async with self._async_sessions() as session:
-            row = await session.get_one(self._classes[conversation.tools], conversation.id)
+            row = await session.get_one(self._class, conversation.id)
             answer: str = await row.aask(prompt)
             return answer
+
+    async def stream(self, conversation: Conversation, prompt: str) -> list[str]:
+        async with self._async_sessions() as session:
+            events = (await session.get_one(self._class, conversation.id)).agent.aio.stream(prompt)
+            return [event.text async for event in events if isinstance(event, TextEvent)]
 
     async def close(self) -> None:
         await self._async_engine.dispose()

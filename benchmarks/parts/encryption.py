@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from benchmarks.contenders import COLUMN_SYNC, TABLE_SYNC
+from benchmarks.contenders import COLUMN_SYNC, TABLE_SYNC, Kind
 from benchmarks.lab import Lab
-from benchmarks.parts.turns import Series, interleave, seed
+from benchmarks.parts.turns import Case, Series, interleave, seed
 from benchmarks.referee import refereed
 from benchmarks.report import Report, Table, figure
 
@@ -12,8 +12,7 @@ PAIRS = {
     plain: replace(plain, name=f"{plain.name}, encrypted", options=(*plain.options, True))
     for plain in (TABLE_SYNC, COLUMN_SYNC)
 }
-#: Stored turns, and whether each turn calls a tool.
-CASES = ((10, False), (100, False), (1000, False), (10, True))
+CASES = (Case(10), Case(100), Case(1000), Case(10, Kind.TOOL_CALL))
 
 
 def measure(lab: Lab) -> Report:
@@ -35,6 +34,5 @@ def measure(lab: Lab) -> Report:
     rows = [
         [plain.name, *map(cell, series[plain], series[other])] for plain, other in PAIRS.items()
     ]
-    head = ["", *(f"{n:,}, with a tool call" if tools else f"{n:,}" for n, tools in CASES)]
     caption = "Median encrypted turn in ms, by stored turns, and as a ratio to a plain one:"
-    return Report([Table(caption, head, rows)])
+    return Report([Table(caption, ["", *map(str, CASES)], rows)])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import footprint
 from benchmarks.contenders import (
@@ -19,6 +20,7 @@ from benchmarks.contenders import (
     SDK_KEPT,
     Conversation,
     Entrant,
+    Kind,
 )
 from benchmarks.database import Database
 from benchmarks.footprint import Footprint
@@ -35,11 +37,25 @@ BLOCK, BLOCK_SECONDS = 5, 0.3
 COSTS_HEADING = "## What does a turn cost in the database, and in memory?"
 
 
+class Case(NamedTuple):
+    #: In stored turns.
+    length: int
+    kind: Kind = Kind.TEXT
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [f"{self.length:,}", self.kind.value]))
+
+
 @dataclass(frozen=True)
 class Sizes:
     lengths: Sequence[int]
     rounds: int
     real_turns: int
+
+    @property
+    def cases(self) -> list[Case]:
+        others = (Case(self.lengths[0], kind) for kind in (Kind.TOOL_CALL, Kind.STREAM))
+        return [*map(Case, self.lengths), *others]
 
 
 FULL = Sizes((10, 100, 1000, 10_000), rounds=16, real_turns=200)
@@ -52,7 +68,7 @@ class Series:
 
     referee: Worker
     length: int
-    tools: bool = False
+    kind: Kind = Kind.TEXT
     times: list[float] = field(default_factory=list)
     _conversation: Conversation | None = None
     _grown: int = 0
@@ -64,7 +80,7 @@ class Series:
     def conversation(self) -> Conversation:
         """A new one whenever the timed turns have made the last a tenth longer."""
         if self._conversation is None or self._grown >= self.length / 10:
-            self._conversation = self.referee.call("seed", self.length, self.tools)
+            self._conversation = self.referee.call("seed", self.length, self.kind)
             self._grown = 0
         return self._conversation
 
@@ -84,8 +100,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Result:
-    seconds: dict[int, float]
-    tool_seconds: float
+    seconds: dict[Case, float]
     #: At the shortest length and at the longest.
     memory: tuple[int, int]
     footprint: Footprint
@@ -102,9 +117,9 @@ def measure(lab: Lab) -> Report:
                 entrant: footprint.measure(lab, databases[entrant], referee, sizes.real_turns)
                 for entrant, referee in referees.items()
             }
-        cases = [*((length, False) for length in sizes.lengths), (sizes.lengths[0], True)]
         series = {
-            entrant: [Series(referees[entrant], *case) for case in cases] for entrant in ENTRANTS
+            entrant: [Series(referees[entrant], *case) for case in sizes.cases]
+            for entrant in ENTRANTS
         }
         # What is not timed can use every core.
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -117,7 +132,10 @@ def measure(lab: Lab) -> Report:
                 zip(ENTRANTS, pool.map(_result, series.values(), footprints.values()), strict=True)
             )
     blocks: list[Table | str] = [_times(results, sizes), COSTS_HEADING, _costs(results, sizes)]
-    curves = {entrant.name: result.seconds for entrant, result in results.items()}
+    curves = {
+        entrant.name: {length: result.seconds[Case(length)] for length in sizes.lengths}
+        for entrant, result in results.items()
+    }
     return Report(blocks, curves)
 
 
@@ -137,22 +155,19 @@ def interleave(cases: Sequence[Sequence[Series]], rounds: int) -> None:
 
 
 def _result(own: Sequence[Series], used: Footprint) -> Result:
-    *plain, with_tool = own
+    plain = [each for each in own if each.kind is Kind.TEXT]
     memory = plain[0].peak_memory(), plain[-1].peak_memory()
-    return Result({each.length: each.seconds for each in plain}, with_tool.seconds, memory, used)
+    return Result({Case(each.length, each.kind): each.seconds for each in own}, memory, used)
 
 
 def _times(results: dict[Entrant, Result], sizes: Sizes) -> Table:
-    def cases(result: Result) -> list[float]:
-        return [*result.seconds.values(), result.tool_seconds]
-
     def cells(result: Result) -> list[str]:
-        pairs = zip(cases(result), cases(results[SDK]), strict=True)
+        pairs = zip(result.seconds.values(), results[SDK].seconds.values(), strict=True)
         return [f"{figure(own * 1000)} ({own / theirs:.2f})" for own, theirs in pairs]
 
     return Table(
         "Median turn in ms, by stored turns, and in brackets as a ratio to the Agents SDK's:",
-        ["", *(f"{length:,}" for length in sizes.lengths), f"{sizes.lengths[0]}, with a tool call"],
+        ["", *map(str, sizes.cases)],
         [[entrant.name, *cells(result)] for entrant, result in results.items()],
     )
 
