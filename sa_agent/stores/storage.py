@@ -121,6 +121,8 @@ class Storage:
 
     def search(self, text: str, k: int = 10, **filters: Unpack[StoreFilters]) -> list[Record]:
         """The best ``k`` records: by meaning if the store can, else by the words they share."""
+        if not isinstance(text, str):
+            raise InputError(f"The query must be a string, not {type(text).__name__}.")
         store, selection, _ = self._prepare(None, filters)
         k = count(k, "k") or 0
         if (found := store.search(text, selection, k)) is not None:

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from sa_agent import Agent, Busy, LeaseLost, Storage, ToolCall, Usage
+from sa_agent import Agent, Busy, InputError, LeaseLost, Storage, ToolCall, Usage
 from sa_agent.stores import Record, Selection
 from sa_agent.testing import ScriptedModel, call
 
@@ -97,6 +97,20 @@ def test_search(storage):
     storage["it"].write([record(seq, text=text) for seq, text in enumerate(texts, 1)])
     storage["it"].write([record(4, "2", text="loud parrot")])
     assert [hit.seq for hit in storage.search("a loud parrot?", 1, conversation=1)] == [1]
+
+
+def test_of_a_long_query_only_the_ends_count():
+    storage, words = Storage([{"type": "memory"}]), [f"word{n}" for n in range(49)]
+    storage["memory"].write([record(seq, text=word) for seq, word in enumerate(words, 1)])
+
+    def found(*query):
+        return {hit.text for hit in storage.search(" ".join(query), 100)}
+
+    assert found(*words[:48]) == {*words[:48]}
+    assert found(*words) == {*words} - {"word24"}
+    assert found("word1", "." * 2400, "word2", "." * 2400, "word3") == {"word1", "word3"}
+    with pytest.raises(InputError, match="The query must be a string, not NoneType"):
+        storage.search(None)
 
 
 def test_no_name_reaches_another_conversation_or_leaves_its_place(storage, tmp_path):
