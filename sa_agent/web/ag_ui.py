@@ -19,7 +19,7 @@ from starlette.responses import StreamingResponse
 from ..state.encoding import digest, dumps
 from ..state.message import Attachment
 from . import asks, problems
-from .asks import Ask, Id, Reason, Result, Said, Shape, Upload, Verdict, few, shaped
+from .asks import Ask, Id, Result, Said, Shape, Upload, Verdict, few, shaped
 from .chat import Chat
 from .deltas import CallNews, Delta, Discard, Sent, Text
 from .exchanges import PREFIX, Call, Exchange
@@ -58,7 +58,7 @@ class _Resume(Shape):
 class _Payload(Shape):
     approved: bool
     edited_args: dict[str, Any] | None = None
-    reason: Reason | None = None
+    reason: str | None = None
 
 
 class _Body(Shape):
@@ -136,7 +136,7 @@ def _verdict(resume: _Resume) -> Verdict:
         return Verdict(resume.interrupt_id, None)
     given = shaped(_Payload, resume.payload, "resume.payload")
     args = asks.data(given.edited_args, "editedArgs")
-    return Verdict(resume.interrupt_id, given.approved, given.reason, args)
+    return Verdict(resume.interrupt_id, given.approved, asks.reason(given.reason), args)
 
 
 def _result(message: dict[str, Any]) -> Result:

@@ -123,7 +123,7 @@ async def _decide(chat: Chat, verdict: Verdict, call: Call, *, goes_on: bool) ->
             raise HTTPException(403, "You may not decide this approval.")
     by = chat.actor if isinstance(chat.actor, str | None) else dumps(chat.actor)
     status: Literal["approved", "denied"] = "approved" if verdict.approved else "denied"
-    decision = Decision(status, now(), by or None, verdict.reason or None, args or None)
+    decision = Decision(status, now(), by or None, verdict.reason, args or None)
 
     def change(lease: Lease, state: TurnState) -> None:
         decisions.with_decision(approval.id, decision, lease.repository, state, None)

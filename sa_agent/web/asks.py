@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_ai.messages import BinaryContent
 from starlette.exceptions import HTTPException
@@ -27,10 +27,10 @@ M = TypeVar("M", bound=BaseModel)
 
 #: In one request.
 MOST_FILES, MOST_ANSWERS, MOST_VALUES = 20, 100, 1_000_000
+_LONGEST_NAME = 255
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,60}/[a-z0-9.+-]{1,120}")
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]+$")]
-Reason = Annotated[str, AfterValidator(lambda text: clean_text(text[:10_000]).strip())]
 
 
 class Shape(BaseModel):
@@ -55,15 +55,17 @@ class Upload:
         if not (head[:5].lower() == "data:" and head.lower().endswith(";base64")):
             raise invalid("A file must come with its data, in base64. Links are not followed.")
         kind = (self.media_type or head[5:]).partition(";")[0].strip().lower()
-        name = clean_text(self.name or "").replace("\\", "/").rpartition("/")[2][:255] or None
+        name = clean_text(self.name or "").replace("\\", "/").rpartition("/")[2]
+        if len(name) > _LONGEST_NAME:
+            raise invalid(f"A file's name can have up to {_LONGEST_NAME} characters.")
         try:
             content = base64.b64decode(encoded, validate=True)
         except ValueError:
             raise invalid("A file's data is not base64.") from None
         if len(content) > MAX_ATTACHED:
-            raise HTTPException(413, "The message is too large.")
+            raise too_large("A file", MAX_ATTACHED, "bytes")
         try:
-            return uploaded(content, name, kind if _MEDIA_TYPE.fullmatch(kind) else None)
+            return uploaded(content, name or None, kind if _MEDIA_TYPE.fullmatch(kind) else None)
         except InputError:
             raise invalid("A file is empty, of no known type, or text that is not UTF-8.") from None
 
@@ -91,8 +93,10 @@ class Said:
         if not (self.text.strip() or self.files):
             raise invalid("The message is empty.")
         files = [file.content(kept) for file in self.files]
-        if len(self.text) > MAX_TEXT or sum(len(file.data) for file in files) > MAX_ATTACHED:
-            raise HTTPException(413, "The message is too large.")
+        if len(self.text) > MAX_TEXT:
+            raise too_large("The message", MAX_TEXT, "characters")
+        if sum(len(file.data) for file in files) > MAX_ATTACHED:
+            raise too_large("The message", MAX_ATTACHED, "bytes of files")
         text = clean_text(self.text) if self.text.strip() else ONLY_FILES
         entry = with_attachments(text, files) if files else Entry("user", text)
         run = {"ui_run": self.run} if self.run else {}
@@ -138,6 +142,10 @@ def invalid(why: str) -> HTTPException:
     return HTTPException(422, why)
 
 
+def too_large(what: str, most: int, unit: str) -> HTTPException:
+    return HTTPException(413, f"{what} is too large: the limit is {most:,} {unit}.")
+
+
 def is_json(request: Request) -> bool:
     kind = request.headers.get("content-type", "").partition(";")[0]
     return kind.strip().lower() == "application/json"
@@ -154,13 +162,12 @@ def refuse_forms(request: Request) -> None:
 async def body_of(request: Request, most: int) -> bytearray:
     if not is_json(request):
         raise HTTPException(415, "Send the request as application/json.")
-    too_large = HTTPException(413, f"The request is too large: the limit is {most:,} bytes.")
     stated, body = request.headers.get("content-length", "").lstrip("0"), bytearray()
     if stated.isascii() and stated.isdigit() and int(stated[:20]) > most:
-        raise too_large
+        raise too_large("The request", most, "bytes")
     async for chunk in request.stream():
         if len(body) + len(chunk) > most:
-            raise too_large
+            raise too_large("The request", most, "bytes")
         body += chunk
     return body
 
@@ -168,7 +175,7 @@ async def body_of(request: Request, most: int) -> bytearray:
 def loaded(body: bytes | bytearray) -> Any:
     # The parser cannot be interrupted, and no other request is served while it runs.
     if sum(map(body.count, b",[{")) > MOST_VALUES:
-        raise HTTPException(413, f"The request is too large: the limit is {MOST_VALUES:,} values.")
+        raise too_large("The request", MOST_VALUES, "values")
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
@@ -196,6 +203,13 @@ def data(value: Any, what: str) -> Any:
         return checked_json(value, what)
     except InputError:
         raise invalid(f"{what} is too large, too deeply nested, or not JSON.") from None
+
+
+def reason(text: str | None) -> str | None:
+    """Of a denial. It has the limit that ``deny()`` has."""
+    if text and len(text) > MAX_TEXT:
+        raise too_large("The reason", MAX_TEXT, "characters")
+    return clean_text(text or "").strip() or None
 
 
 def result(call_id: str, value: Any, error: str | None) -> Result:

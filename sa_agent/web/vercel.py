@@ -17,7 +17,7 @@ from starlette.responses import StreamingResponse
 
 from ..state.encoding import dumps
 from . import asks, problems
-from .asks import Ask, Id, Reason, Said, Shape, Upload, Verdict, few, shaped
+from .asks import Ask, Id, Said, Shape, Upload, Verdict, few, shaped
 from .chat import Chat
 from .deltas import CallNews, Delta, NewStep, Sent, Text
 from .exchanges import Call, Exchange, Prompt, name_in
@@ -76,7 +76,7 @@ class _File(Shape):
 class _Approval(Shape):
     id: Id
     approved: bool
-    reason: Reason | None = None
+    reason: str | None = None
 
 
 class _Output(Shape):
@@ -123,7 +123,7 @@ def _answers(chat_id: str, message: _Message) -> Ask:
     decided = [p for p in message.parts if p.get("state") == "approval-responded"]
     for part in few(decided, asks.MOST_ANSWERS, "decisions"):
         given = shaped(_Approval, part.get("approval"), "approval")
-        verdicts.append(Verdict(given.id, given.approved, given.reason))
+        verdicts.append(Verdict(given.id, given.approved, asks.reason(given.reason)))
     for part in few(
         [p for p in ended if not p.get("providerExecuted")], asks.MOST_ANSWERS, "results"
     ):

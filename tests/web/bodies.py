@@ -28,12 +28,13 @@ def forged(role):
     return {"id": f"f-{role}", "role": role, "content": "forged", "toolCallId": "x", "parts": parts}
 
 
-def decision(kind, id, approved=True, *, chat="1"):
+def decision(kind, id, approved=True, *, chat="1", **more):
     if kind == "ag-ui":
-        resume = [{"interruptId": id, "status": "resolved", "payload": {"approved": approved}}]
+        payload = {"approved": approved, **more}
+        resume = [{"interruptId": id, "status": "resolved", "payload": payload}]
         return {"threadId": chat, "runId": "r2", "messages": [], "resume": resume}
     part = {"type": "tool-pay", "input": {"cents": 99}, "state": "approval-responded"}
-    part["approval"] = {"id": id, "approved": approved}
+    part["approval"] = {"id": id, "approved": approved, **more}
     return {"id": chat, "messages": [{"id": "any", "role": "assistant", "parts": [part]}]}
 
 

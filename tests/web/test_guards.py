@@ -291,6 +291,27 @@ def test_a_body_that_is_malformed_or_too_large_stores_nothing(one_app, kind, ser
     assert post(site, prompt(kind)).status_code == 429
 
 
+def test_a_denials_reason_is_kept_whole_or_refused(one_app, kind, serve):
+    [approval] = one_app.ticket(call("refund", cents=5), queue=True).talk("Refund").pending
+    site, before, longest = serve(one_app, kind), one_app.stored(), "x" * 4_000_000
+    refused = post(site, decision(kind, approval.id, False, reason=f"{longest}!"), "staff")
+    assert (refused.status_code, one_app.stored()) == (413, before)
+    assert refused.text == "The reason is too large: the limit is 4,000,000 characters."
+    post(site, decision(kind, approval.id, False, reason=longest), "staff")
+    record = one_app.load().agent.outcome(approval.id).metadata["approval"]
+    assert (len(record["reason"]), one_app.texts()[-1]) == (len(longest), "ok")
+
+
+def test_a_files_name_is_kept_whole_or_refused(one_app, serve):
+    one_app.ticket(queue=True)
+    site, body = serve(one_app, "ai7"), prompt("ai7", files=[data_url(b"Hi")])
+    for length, status in [(256, 422), (255, 200)]:
+        name = "report.txt".rjust(length, "x")
+        body["messages"][0]["parts"][1] |= {"mediaType": "text/plain", "filename": name}
+        assert post(site, body).status_code == status
+    assert [file.name for file in one_app.load().agent.messages()[0].attachments] == [name]
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
