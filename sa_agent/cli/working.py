@@ -125,5 +125,6 @@ class Shift:
             (self._rows.skip if self._once else terminal.warn)(f"{label}: {described(error)}")
             return False
         for reply in replies or ():
-            terminal.say(terminal.one_line(f"{'Paused' if reply.pending else 'Answered'} {label}"))
+            is_paused = reply.pending or (reply.deferred and reply.output is None)
+            terminal.say(terminal.one_line(f"{'Paused' if is_paused else 'Answered'} {label}"))
         return replies is not None

@@ -1,4 +1,4 @@
-"""``work``, ``queued`` and ``unqueue``."""
+"""``work``, ``queued``, ``unqueue`` and ``requeue``."""
 
 import os
 import signal
@@ -43,6 +43,11 @@ def test_once_answers_all_that_is_due(desk):
     assert "Removed" in desk(f"unqueue 4 {timer.id}")
     assert "no waiting or failed prompt" in desk.fails(f"unqueue 4 {timer.id}")
     assert (desk.json("queued"), desk("work --once")) == ([], "")
+
+
+def test_a_turn_that_waits_for_a_result_has_paused(one_desk):
+    queue(one_desk, 4, "check")
+    assert one_desk("work --once") == "Paused Ticket 4\n"
 
 
 def test_failures_are_listed_and_stop_no_worker(one_desk):
