@@ -71,7 +71,7 @@ def add_turn(parser: argparse.ArgumentParser) -> None:
 
 def add_wait(parser: argparse.ArgumentParser) -> None:
     about = "how long to wait for a busy row (default: the class's)"
-    parser.add_argument("--wait", type=count, metavar="SECONDS", help=about)
+    parser.add_argument("--wait", type=seconds, metavar="SECONDS", help=about)
 
 
 def turn(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -97,6 +97,12 @@ def count(text: str) -> int:
     if not (text.isdecimal() and len(text) < 19):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
+
+
+def seconds(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and float(text) < 1e9):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
 
 
 def json_value(text: str) -> Any:

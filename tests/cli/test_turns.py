@@ -66,6 +66,8 @@ def test_a_busy_row_has_a_status_of_its_own(one_desk):
     one_desk.sql("UPDATE tickets SET data_lease = '2999-01-01 00:00:00.000000' WHERE id = 1")
     for line in "resume 1", "erase 1 --yes", "prune 1 --keep 0 --yes":
         assert "pass a longer --wait" in one_desk.fails(f"{line} --wait 0", 4)
+    assert "0.05 s" in one_desk.fails("resume 1 --wait 0.05", 4)
+    assert "not a number of seconds" in one_desk.fails("resume 1 --wait soon", 2)
 
 
 def test_a_failing_tool_is_one_line(one_desk, monkeypatch):

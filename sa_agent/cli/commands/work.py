@@ -18,9 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "how many rows to work on at once (default: 4)"
     parser.add_argument("--concurrency", type=options.count, default=4, metavar="N", help=about)
     about = "between two looks for due rows (default: 1)"
-    parser.add_argument("--interval", type=_seconds, default=1, metavar="SECONDS", help=about)
+    parser.add_argument(
+        "--interval", type=options.seconds, default=1, metavar="SECONDS", help=about
+    )
     about = "how long running turns may go on after SIGTERM (default: 20)"
-    parser.add_argument("--grace", type=_seconds, default=20, metavar="SECONDS", help=about)
+    parser.add_argument("--grace", type=options.seconds, default=20, metavar="SECONDS", help=about)
     parser.add_argument("--once", action="store_true", help="stop when nothing is due")
     options.add_language_model(parser)
 
@@ -34,9 +36,3 @@ def run(rows: Rows, arguments: argparse.Namespace) -> None:
     if arguments.interval < 0.01:
         raise UsageError("--interval must be 0.01 or more.")
     Shift(rows, arguments).run()
-
-
-def _seconds(text: str) -> float:
-    if not (text.replace(".", "", 1).isdecimal() and float(text) < 1e6):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)
