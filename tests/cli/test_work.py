@@ -65,6 +65,16 @@ def test_failures_are_listed_and_stop_no_worker(one_desk):
     assert (one_desk.texts(1)[-1], one_desk.texts(4)[-1]) == ("Heard Fine", "Heard One")
 
 
+def test_the_queue_is_changed_from_a_script(one_desk):
+    Path("bug").touch()
+    prompt = queue(one_desk, 4, "One")
+    one_desk("work --once")
+    assert one_desk.json("requeue --wait 1") == {"prompts": 1, "skipped": 0}
+    one_desk("work --once")
+    assert one_desk.json(f"unqueue 4 {prompt.id} --wait 1") == {"key": 4, "id": prompt.id}
+    assert one_desk.json("queued") == []
+
+
 def test_mistakes_are_named(make_desk):
     desk = make_desk()
     for line in ("work", "queued", "unqueue 1 x", "requeue"):
