@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 from ..api.handles import Handle, backend_of
 from ..config import check_seconds
 from ..core.backoff import backoff
-from ..errors import AgentError, Busy, ConfigError, StateError, is_interruption
+from ..errors import AgentError, Busy, ConfigError, InputError, StateError, is_interruption
 from ..orm.binding import binding_of
 from ..orm.queries import ModelQueries
 from ..orm.transaction_end import on_transaction_end
@@ -129,7 +129,7 @@ class AgentJobs:
             self._send_after_commit(name, row, self._task, {"prompt": prompt, **given}, options)
             return self._task.AsyncResult(task_id)
 
-        when = When.of(options.get("eta"), options.get("countdown"))
+        when = _when(options.get("eta"), options.get("countdown"))
         _with_database(row, partial(on_row, row, lambda turns: turns.store(prompt, given, when)))
         self._send_after_commit(name, row, self._wake, {"key": given["key"]}, options)
         return self._wake.AsyncResult(task_id)
@@ -256,6 +256,17 @@ class AgentJobs:
             return None
         least = 0 if has_worked else backoff(task.request.retries, first=0.5, longest=10)
         raise task.retry(countdown=min(max(pause or 0, least), _SOON))
+
+
+def _when(eta: Any, countdown: Any) -> When:
+    """Celery gets these too, after the commit, and reads no period such as "2d"."""
+    with suppress(InputError):
+        if isinstance(countdown, int | float | None):
+            return When.of(eta, countdown)
+    raise InputError(
+        "enqueue() takes either eta=, a datetime, or countdown=, a number of seconds from 0, and "
+        f"up to 100 years ahead. It got eta={eta!r:.100} and countdown={countdown!r:.100}."
+    )
 
 
 def _with_database(row: Any, function: Callable[[], object]) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import create_engine, event, text
 from sqlalchemy.orm import object_session, sessionmaker
 from sqlalchemy.pool import NullPool
 
-from sa_agent import AgentError, Cancelled, ConfigError, tool
+from sa_agent import AgentError, Cancelled, ConfigError, InputError, tool
 from sa_agent.celery import AgentJobs
 from sa_agent.testing import ScriptedModel, call
 from tests.support.apps import new_database
@@ -170,6 +170,9 @@ def test_with_a_queue_the_table_is_the_truth(app, celery, start):
         object_session(ticket).rollback()
         with pytest.raises(ConfigError, match="takes no after="):
             jobs.enqueue(ticket, "Not now", after="2d")
+        for when in {"countdown": "2d"}, {"eta": "soon"}, {"countdown": 1, "eta": "2030-01-01"}:
+            with pytest.raises(InputError, match=r"enqueue\(\) takes either eta="):
+                jobs.enqueue(ticket, "Not now", **when)
     [removed] = enqueue(app, jobs, "Removed")
     enqueue(app, jobs, "Tomorrow", eta=datetime.now(UTC) + timedelta(days=1))
     with app.fresh() as ticket:
