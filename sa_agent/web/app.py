@@ -15,7 +15,7 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from ..approval import Approval
-from ..config import check_count
+from ..config import check_count, check_takes
 from ..errors import ConfigError
 from ..orm.binding import binding_of
 from ..queue.protocols import no_queue
@@ -77,6 +77,9 @@ def chat_app(
         )
     if not (may_approve is None or callable(may_approve)):
         raise ConfigError(f"may_approve must be a function, not {may_approve!r}.")
+    check_takes("authorize", authorize, "request", "row")
+    if may_approve:
+        check_takes("may_approve", may_approve, "request", "row", "approval")
     if not isinstance(work, bool | None):
         raise ConfigError(f"work must be True, False or None, not {work!r}.")
     check_count("concurrency", concurrency or 0)

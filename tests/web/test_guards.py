@@ -319,6 +319,8 @@ def test_a_files_name_is_kept_whole_or_refused(one_app, serve):
         ({"sdk_version": 5}, "sdk_version must be"),
         ({"authorize": None}, "authorize of chat_app"),
         ({"may_approve": True}, "may_approve must be a function"),
+        ({"authorize": lambda request: 1}, r"authorize must take \(request, row\)"),
+        ({"may_approve": authorize}, r"may_approve must take \(request, row, approval\)"),
         ({"hide_tools": "pay"}, "hide_tools must be a list"),
         ({"hide_tools": ["pai"]}, "'pai' is not a tool of Ticket. Its tools are: close, pay"),
         ({"hide_tools": ["pay"], "client_tools": ["pay"]}, "hide_tools cannot name it"),
