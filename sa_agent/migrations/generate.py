@@ -18,7 +18,7 @@ from ..orm.schema import AgentSchema, schemas_of
 from ..sql.names import FACTS, PASSAGES, QUEUE, VECTORS, child_name
 from . import plugin
 from .compare import ONLY
-from .compare.removed import is_memory_table
+from .compare.removed import is_feature_table
 from .plan import tables_of
 from .templates import FOLDER
 
@@ -89,7 +89,7 @@ def _only(schema: AgentSchema, context: MigrationContext) -> dict[str, Any]:
     def include_object(item: Any, name: str, kind: str, reflected: bool, _: Any) -> bool:
         if kind == "table" and reflected:
             beside = (item.schema or default) == (schema.table.schema or default)
-            return beside and name in perhaps_former and is_memory_table(item)
+            return beside and name in perhaps_former and is_feature_table(item)
         return kind != "table" or item in tables
 
     return {

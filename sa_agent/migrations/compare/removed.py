@@ -64,11 +64,13 @@ def _dropped(context: AutogenContext, upgrade: UpgradeOps) -> Iterator[tuple[Fin
     for parent in parents:
         findings = Findings(context, upgrade, parent)
         for suffix, op in product(_COLUMNS, drops):
-            if findings.is_about(op, child_name(parent, suffix)) and is_memory_table(op.to_table()):
+            if findings.is_about(op, child_name(parent, suffix)) and is_feature_table(
+                op.to_table()
+            ):
                 yield findings, suffix
 
 
-def is_memory_table(table: Table) -> bool:
+def is_feature_table(table: Table) -> bool:
     columns = {column.name for column in table.columns}
     return any(table.name.endswith(end) and ours <= columns for end, ours in _COLUMNS.items())
 
