@@ -11,6 +11,14 @@ def echo(request):
     return f"re: {request.prompt}"
 
 
+def queue_up(app, *replies, prompts=("First", "Second"), **options):
+    ticket = app.ticket(*replies, queue=True, **options)
+    app.model.default = echo
+    for prompt in prompts:
+        ticket.agent.later(prompt, key=prompt)
+    return ticket
+
+
 def rate_limited(retry_after=None):
     return ModelHTTPError.for_category(
         ModelRateLimitError, status_code=429, model_name="m", retry_after=retry_after
