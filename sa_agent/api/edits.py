@@ -102,6 +102,7 @@ def whole(repository: Repository, document: Document) -> Document:
     copy = document.copy()
     entries = repository.select(document, Query(superseded=True))
     copy.messages, copy.in_table = list(map(quotes.as_stored, entries)), False
+    copy.tail = None
     return copy
 
 

@@ -22,6 +22,7 @@ from ..state.turn_state import TurnState
 from .actors import Acting, actor_of
 from .backoff import backoff
 from .bridge import Bridge, Work, stop, uninterrupted
+from .line import Waiter, wake_first
 from .protocols import Backend, Change, TryAgain, Unreachable
 from .time_limit import TimeLimit
 
@@ -33,6 +34,7 @@ log = logging.getLogger("sa_agent")
 HEARTBEAT = 2.0
 #: The least time for which a save that the database turned away is tried again, in seconds.
 PATIENCE = 10.0
+_GAP = 0.02
 
 # The turns whose tools the running code is inside of.
 _enclosing: contextvars.ContextVar[tuple[Lease, ...]] = contextvars.ContextVar(
@@ -112,7 +114,11 @@ class Lease:
             )
             return result
 
-        return await self.with_retries(claim, claiming=True)
+        waiter = Waiter(self.repository)
+        try:
+            return await self.with_retries(claim, claiming=True, waiter=waiter)
+        finally:
+            waiter.leave()
 
     async def consult(self, function: Callable[[], T]) -> T:
         """Call a function of the app's on fresh data."""
@@ -138,7 +144,10 @@ class Lease:
             first = partial(self._charge, paid) if paid or locked else None
             return self.repository.save(draft, change, hold=hold, first=first)
 
-        return await self.with_retries(partial(self._step, save))
+        result = await self.with_retries(partial(self._step, save))
+        if not hold:
+            wake_first(self.repository)
+        return result
 
     def _charge(self, paid: list[Usage], stand_in: Any) -> None:
         row = self.row if stand_in is None else stand_in
@@ -253,6 +262,7 @@ class Lease:
         except Exception:
             log.warning("%s stays busy until its lease ends.", self.label, exc_info=True)
             repository.holding = False
+        wake_first(repository)
 
     def _patience(self, again: TryAgain, claiming: bool) -> float:
         """The seconds for which this kind of failure is tried again."""
@@ -271,6 +281,7 @@ class Lease:
         claiming: bool = False,
         bridge: Bridge | None = None,
         pause: float = 0.3,
+        waiter: Waiter | None = None,
     ) -> T:
         """Call the repository, again and again while it meets a rival or a passing fault."""
         began = since_answer = time.monotonic()
@@ -286,7 +297,12 @@ class Lease:
             if left <= 0 and (tries or again.error is None or isinstance(again, Unreachable)):
                 break
             longest = pause if again.rival else 0.3
-            await asyncio.sleep(min(backoff(tries, first=0.008, longest=longest), max(left, 0)))
+            seconds, left = backoff(tries, first=0.008, longest=longest), max(left, 0)
+            # A joined caller may have the row's lock already, which those before it wait for.
+            if waiter is None or again.error is not None or self.repository.joined:
+                await asyncio.sleep(min(seconds, left))
+            elif await waiter.pause(seconds, left):  # the gap is other processes' chance
+                await asyncio.sleep(backoff(0, first=_GAP, longest=_GAP))
         if again.error is not None and not (claiming and again.rival):
             raise again.error
         busy = Busy(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Connection, Row, Select, inspect, select
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, inspect, select
 from sqlalchemy.orm import InstanceState, Mapper
 
 from ..core.outbox import ConversationId
@@ -15,6 +15,7 @@ from ..core.spec import Spec
 from ..errors import ConfigError
 from ..sql.tables import Key, by_key, key_parameters
 from ..state.encoding import dumps
+from ..turn.window import page_for
 from .schema import AgentSchema, private_attributes
 from .statements import Statements
 
@@ -81,10 +82,21 @@ class Binding:
         return Tables(self.statements.load, owner, *own)
 
     @cached_property
+    def tail_length(self) -> int | None:
+        """How many of a large column's messages to read at first. None where all are needed."""
+        window, compact = self.spec.window, self.spec.config.compact
+        if self.schema.history or not (window or compact):
+            return None
+        return page_for(window) if window and not compact else 1
+
+    @cached_property
     def claim(self) -> Select[Any]:
         """Also reads the row's own columns, which mostly spares a refresh."""
         columns = (self.usual_columns or {}).values()
-        claimed: Select[Any] = self.statements.claimed
+        statements = self.statements
+        claimed: Select[Any] = (
+            statements.claimed_if_small if self.tail_length else statements.claimed
+        )
         return claimed.add_columns(*(column.label(f"c{at}") for at, column in enumerate(columns)))
 
     @cached_property
@@ -93,6 +105,11 @@ class Binding:
         return self.claim.where(self.statements.free).with_for_update(
             key_share=True, skip_locked=True
         )
+
+    @cached_property
+    def first_write(self) -> Callable[[ColumnElement[bool]], Select[Any]]:
+        """Gives `locking_claim` on one more condition: that the transaction has yet to write."""
+        return cache(self.locking_claim.where)
 
     def agrees(self, row: Any, claimed: Row[Any], everything: bool) -> bool:
         """Whether ``claimed`` shows the row's columns fresh; or all that it has loaded."""

@@ -123,8 +123,24 @@ def is_callers(session: Session) -> bool:
 
 def holds_callers_work(session: Session, *, settings: bool = True) -> bool:
     """``settings`` is whether a ``SET`` counts."""
-    unflushed = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    return bool(unflushed) or has_run_writes(session, settings=settings)
+    return _has_unflushed(session) or has_run_writes(session, settings=settings)
+
+
+def _has_unflushed(session: Session) -> bool:
+    return bool(session.new or session.deleted or any(map(session.is_modified, session.dirty)))
+
+
+def seems_only_to_have_read(session: Session, bind: Engine | Connection) -> bool:
+    """And only from ``bind``. That database alone can tell of a write that went around us."""
+    if len(begun := _activities(session)) != 1 or opened_by_caller(session):
+        return False
+    [(connection, done)] = begun
+    if connection.engine is not bind or done.kinds or connection.invalidated:
+        return False
+    # At a stricter level any statement may fail, and a retry would drop such a write.
+    level = connection.get_execution_options().get("isolation_level")
+    is_plain = (level or connection.default_isolation_level) == "READ COMMITTED"
+    return is_plain and not (has_own_translation(connection) or _has_unflushed(session))
 
 
 def has_run_writes(session: Session, *, settings: bool = True) -> bool:

@@ -31,8 +31,10 @@ def lock(repository: Repository, transactions: Transactions, binding: Binding) -
         )
     siblings = transactions.session.info.setdefault(_REPOSITORIES, WeakSet())
     siblings.add(repository)
+    if transactions.is_presumed and (locked := _lock_as_first_write(transactions, binding)):
+        return locked
     attempt = LockAttempt(
-        connection,
+        transactions.connection(),
         transactions.key,
         repository.address.name,
         binding.statements.peek,
@@ -45,6 +47,14 @@ def lock(repository: Repository, transactions: Transactions, binding: Binding) -
     )
     if (locked := transactions.dialect.lock(attempt)) is None:
         raise TryAgain
+    return locked
+
+
+def _lock_as_first_write(transactions: Transactions, binding: Binding) -> Row[Any] | None:
+    assert transactions.dialect.is_unwritten is not None
+    statement = binding.first_write(transactions.dialect.is_unwritten)
+    locked = transactions.connection().execute(statement, transactions.key).first()
+    transactions.settle(is_unwritten=locked is not None)
     return locked
 
 

@@ -16,6 +16,9 @@ from sqlalchemy.orm.exc import DetachedInstanceError
 
 from ..sql import compat
 
+#: In place of a value, for an attribute that must load its own.
+UNKNOWN = object()
+
 
 @dataclass(frozen=True)
 class _Kept:
@@ -35,7 +38,7 @@ def keep(row: Any, values: Mapping[str, Any]) -> None:
     state = inspect(row)
     for name, value in values.items():
         state.dict.pop(name, None)
-        compat.set_loader(state, name, _Kept(value))
+        compat.set_loader(state, name, None if value is UNKNOWN else _Kept(value))
 
 
 def install(mapper: Mapper[Any], names: Sequence[str]) -> None:

@@ -21,10 +21,10 @@ from ..core.time_limit import TimeLimit
 from ..errors import LeaseLost
 from ..sql.dialects.base import RowMissing
 from ..state.document import Changes, Document, to_text
-from ..state.encoding import now
+from ..state.encoding import dumps, now
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
-from . import announced, claiming, kept, sizes, tool_step
+from . import announced, claiming, kept, sizes, statements, tool_step
 from .binding import Binding
 from .fence import Fence
 from .lost_commit import Trace
@@ -82,7 +82,7 @@ class RowRepository(RowReader):
         refresh: bool,
         enclosing: Collection[Address],
     ) -> tuple[TurnState, T]:
-        with self._transactions.busy_if_callers(), self._transaction():
+        with self._transactions.busy_if_callers(), self._transaction(presumes=not enclosing):
             if enclosing and self.address in enclosing:
                 raise reentered(self.label)
             locked = self._lock()
@@ -90,7 +90,7 @@ class RowRepository(RowReader):
                 self._refresh(locked)
             if self._keys and read:
                 self._keys.ask_at(locked)
-            state = turn_state(self, self._open(locked.text if read else None))
+            state = turn_state(self, self._open_claimed(locked) if read else self._open(None))
             self._fence = replace(self._fence, receipts=state.document.receipts)
             before = state.document.copy()
             self._approvals = {request.approval.id for request in before.approvals}
@@ -194,11 +194,11 @@ class RowRepository(RowReader):
 
     # Writing.
 
-    def _transaction(self) -> ExitStack:
+    def _transaction(self, *, presumes: bool = False) -> ExitStack:
         """``Transactions.run``, for a block that may move the lease."""
         with ExitStack() as stack:
             stack.push(partial(self._follow_lease, self._fence, self.holding))
-            stack.enter_context(self._transactions.run())
+            stack.enter_context(self._transactions.run(presumes=presumes))
             return stack.pop_all()
 
     def _follow_lease(self, fence: Fence, holding: bool, failure: object, *_: object) -> None:
@@ -228,7 +228,11 @@ class RowRepository(RowReader):
         connection, key, had = transactions.connection(), transactions.key, self.holding
         if history:
             history.keep_annotations(connection, key, document, self.codec.cipher)
-        changes, entries = document.take_changes(), document.messages
+        if document.tail and not (
+            self._column.can_append(document) and sizes.has_room(transactions, document)
+        ):
+            self._column.make_whole(document)
+        changes, entries, tail = document.take_changes(), document.messages, document.tail
         # None stands for all: rows that no document has claimed were left by a deleted row.
         spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
         self._prepare_index(changes)
@@ -238,16 +242,26 @@ class RowRepository(RowReader):
         receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)
         self._fence = replace(self._fence, receipts=receipts)
         stored = {**self.codec.stored(document, erased=changes.erased), "receipts": receipts.dump()}
+        added = "".join(f",{dumps(each)}" for each in stored.pop("messages")) if tail else ""
         text = to_text(stored, self.label)
+        size = tail.size + len(added) if tail else len(text)
         sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
 
-        with_message = self._statements.save_with_message if len(rows) == 1 and not spans else None
+        is_one_more = len(rows) == 1 and not spans and size < statements.LARGE
+        with_message = self._statements.save_with_message if is_one_more else None
         if with_message is not None and transactions.dialect.inserts_from_update:
             message = {f"m_{name}": value for name, value in rows[0].items()}
             self._update(with_message, {"new_data": text, **message}, hold=hold)
         else:
             save = self._statements.save_unnoticed if changes.rekeyed else self._statements.save
-            self._update(save, {"new_data": text}, hold=hold)
+            values = {"new_data": text}
+            if tail:
+                save, values["new_messages"] = self._statements.append, added
+                document.tail = replace(tail, entries=[*tail.entries, *entries], size=size)
+                document.messages = []
+            if size >= statements.LARGE:
+                save = transactions.dialect.for_large_value(connection, save)
+            self._update(save, values, hold=hold)
             if history:
                 for span in spans:
                     schema.delete_messages(connection, key, span)
@@ -256,9 +270,10 @@ class RowRepository(RowReader):
             self.index.add(entries, changes.notes)
         if self.queue:
             self.queue.follow_save(document, changes, had=had, hold=hold)
-        sizes.advise_table(schema, text, self.label)
+        sizes.advise_table(schema, size, self.label)
 
-        self._written[schema.attributes[0]] = stored if schema.holds_json else text
+        value = stored if schema.holds_json else text
+        self._written[schema.attributes[0]] = kept.UNKNOWN if tail else value
         if transactions.joined:
             pending = [held.approval for held in document.approvals if not held.decision]
             new = [approval for approval in pending if approval.id not in self._approvals]

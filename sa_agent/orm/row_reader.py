@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from sqlalchemy import Row
 from sqlalchemy.orm import Session
 
 from ..config import Commit
@@ -20,6 +21,7 @@ from ..state.entry import Entry
 from ..state.query import Query
 from . import hidden_rows
 from .binding import Binding
+from .column_messages import ColumnMessages
 from .row_messages import RowMessages
 from .transactions import Transactions
 
@@ -48,6 +50,8 @@ class RowReader:
         return self._transactions.label
 
     def select(self, document: Document, query: Query) -> list[Entry]:
+        if document.tail:
+            return self._column.select(document, query)
         # Rows under a document that does not claim them were left by a deleted row with this key.
         if not (document.in_table and (messages := self._messages)):
             return query.apply(document.messages)
@@ -60,18 +64,31 @@ class RowReader:
             return None
         return RowMessages(history, self._transactions, self.codec, self._read)
 
+    @property
+    def _column(self) -> ColumnMessages:
+        whole = partial(self._read, fresh=True)
+        return ColumnMessages(self._statements, self._transactions, self.codec, whole)
+
     def count(self, document: Document, query: Query) -> int:
+        if document.tail:
+            return len(self.select(document, query))
         found, transactions = len(query.apply(document.messages)), self._transactions
         if self._schema.history and document.in_table:
             found += self._schema.history.count(transactions.connection(), transactions.key, query)
         return found
 
-    def _read(self) -> Document:
+    def _read(self, *, fresh: bool = False) -> Document:
         transactions = self._transactions
-        found = transactions.connection().execute(self._statements.load, transactions.key).first()
+        query = transactions.fresh(self._statements.load) if fresh else self._statements.load
+        found = transactions.connection().execute(query, transactions.key).first()
         if found is None:
             raise RowMissing
         return self._open(found.text)
+
+    def _open_claimed(self, locked: Row[Any]) -> Document:
+        if (length := self._binding.tail_length) and locked.text is None and locked.size:
+            return self._column.open(length, locked.size)
+        return self._open(locked.text)
 
     def _open(self, text: str | None) -> Document:
         document = self.codec.opened(open_column(text, self.label))

@@ -9,6 +9,8 @@ from weakref import WeakSet
 
 from ..errors import InputError
 from ..sql.dialects.mysql import statement_size
+from ..state.document import Document
+from ..state.encoding import MAX_DOCUMENT, dumps
 from .schema import AgentSchema
 from .transactions import Transactions
 
@@ -35,8 +37,18 @@ def check_statements(transactions: Transactions, rows: Iterable[Iterable[Any]]) 
             )
 
 
-def advise_table(schema: AgentSchema, text: str, label: str) -> None:
-    if schema.history is None and len(text) > _LARGE and schema not in _advised:
+def has_room(transactions: Transactions, document: Document) -> bool:
+    """Whether one with a tail is far from every limit, so that its exact size does not matter."""
+    assert document.tail is not None
+    new = sum(len(dumps(entry.dump())) for entry in document.messages)
+    size, limit = 2 * (document.tail.size + 4 * new), None
+    if size >= _LARGE // 4:
+        limit = transactions.dialect.statement_limit(transactions.connection())
+    return size < min(MAX_DOCUMENT, limit or size + 1)
+
+
+def advise_table(schema: AgentSchema, size: int, label: str) -> None:
+    if schema.history is None and size > _LARGE and schema not in _advised:
         _advised.add(schema)
         log.warning(
             'The conversation of %s is past 1 MB, all rewritten at each step. history="table" '

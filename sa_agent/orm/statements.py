@@ -11,8 +11,10 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Insert,
+    Integer,
     Text,
     bindparam,
+    case,
     cast,
     func,
     insert,
@@ -25,10 +27,14 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import UserDefinedType
 
+from ..sql import documents
 from ..sql.expressions import DatabaseNow
 from ..sql.tables import by_key
 from ..sql.types import UtcDateTime
 from .schema import AgentSchema
+
+#: The bytes from which a document is better left in the database, as far as it can be.
+LARGE = 32_000
 
 
 class _AsIs(UserDefinedType[str]):
@@ -48,13 +54,24 @@ class Statements:
         text = cast(data, Text).label("text")
         self.load = select(text).where(this_row)
         self.peek: Any = select(free.label("free"), revision.label("revision")).where(this_row)
-        self.claimed: Any = select(
-            text,
+        standing = (
             func.coalesce(revision, 0).label("revision"),
             type_coerce(lease, UtcDateTime).label("lease"),
             DatabaseNow().label("now"),
             free.label("free"),
+        )
+        self.claimed: Any = select(text, *standing).where(this_row)
+        size = documents.Size(data)
+        #: The same without the text of a large document, of which it gives the ``size``.
+        self.claimed_if_small: Any = select(
+            case((size >= LARGE, null()), else_=cast(data, Text)).label("text"),
+            size.label("size"),
+            *standing,
         ).where(this_row)
+        last = documents.LastMessages(data, bindparam("most", type_=Integer))
+        self.tail = select(documents.Head(data), last).where(this_row)
+        key = bindparam("message_key", type_=Text)
+        self.mentions = select(documents.Mentions(data, key)).where(this_row)
         self.free = free
         if queue := schema.queue:
             self.queue_status = queue.status_query(self.peek, to_add=False)
@@ -84,6 +101,8 @@ class Statements:
         self.move_lease = fenced.values({**moved, **pinned})
         self.save = fenced.values({**moved, data: bindparam("new_data", type_=_AsIs())})
         self.save_unnoticed = self.save.values(pinned) if pinned else self.save
+        parts = (bindparam(name, type_=Text) for name in ("new_data", "new_messages"))
+        self.append = fenced.values({**moved, data: documents.Appended(data, *parts)})
 
         #: PostgreSQL saves the document and one new message in one round trip.
         self.save_with_message: Insert | None = None

@@ -45,6 +45,8 @@ class Transactions:
         #: Whether the latest transaction is the caller's, and whether it has changed anything.
         self.joined = False
         self.wrote = False
+        #: Whether it is taken to be ours, though the database has not been asked for its writes.
+        self.is_presumed = False
         #: Left by a transaction that must not be repeated unless it is known to be undone.
         self.trace: Trace | None = None
         self._binding = binding
@@ -91,14 +93,16 @@ class Transactions:
         self._connection = connection
         return connection
 
-    def run(self, *, write: bool = True, joins_tools: bool = False) -> Self:
+    def run(self, *, write: bool = True, joins_tools: bool = False, presumes: bool = False) -> Self:
         """For ``with``: all of the block or none. Raises `TryAgain` if it may pass another time.
 
-        With ``joins_tools``, it is part of a tool's step whatever ``commit`` says.
+        With ``joins_tools``, it is part of a tool's step whatever ``commit`` says. With
+        ``presumes``, the block begins by settling `is_presumed`, which spares a statement.
         This is no ``@contextmanager``, which cannot pass on an app's frozen exception.
         """
         self.wrote, self.trace, self._connection, self._refreshed = False, None, None, False
         self._writing, self._joins_tools = write, joins_tools
+        self.is_presumed = presumes and self.dialect.is_unwritten is not None
         return self
 
     def __enter__(self) -> None:
@@ -125,7 +129,7 @@ class Transactions:
         session = self.session
         self.joined = True  # until known otherwise, an error is not ours to undo
         self.joined = self._joins() if self._writing else session.in_transaction()
-        if self._writing and not self.joined:
+        if self._writing and not (self.joined or self.is_presumed):
             # If our commit drops a setting, fail now: nothing is written, and no model is paid.
             if self._note_settings():
                 callers_work.commit_without_expiring(session)
@@ -140,6 +144,14 @@ class Transactions:
             self._unrestored = None
         if self._row is not None and not self.key:
             self.locate()
+
+    def settle(self, *, is_unwritten: bool) -> None:
+        """End the presumption. Unless the database has borne it out, ask as usual."""
+        self.is_presumed = False
+        if is_unwritten:
+            self._has_begun = True
+        else:
+            self._begin()
 
     def _note_settings(self) -> bool:
         names = None if self._has_begun else callers_work.settings_made(self.session)
@@ -205,8 +217,13 @@ class Transactions:
 
     def _joins(self) -> bool:
         session, in_tool = self.session, self.session.info.get(IN_TOOL)
+        presumes, self.is_presumed = self.is_presumed, False
         if compat.is_flushing(session) or (in_tool and self._joins_tools):
             return True
+        if presumes and not (in_tool or self._commit is False):
+            self.is_presumed = callers_work.seems_only_to_have_read(session, self.bind)
+        if self.is_presumed:
+            return False
         if self._commit == "strict":
             self._check_strict()
         if self._commit is False or in_tool:

@@ -92,15 +92,23 @@ class Codec:
         """One that SQL can answer, and that finds all that ``query`` does."""
         if not (self.sealing or self.cipher.has_keys):  # a rekey() may begin at any time
             return query
-        if self.sealing and query.key is not None:
-            query = replace(query, stored_key=digest(self.sealing.salt, query.key))
+        if query.key is not None:
+            query = replace(query, stored_key=self.stored_key(query.key))
         return replace(query, contains=None, limit=None, offset=0) if query.contains else query
+
+    def stored_key(self, key: str) -> str | None:
+        """What an encrypted message has in place of it."""
+        return digest(self.sealing.salt, key) if self.sealing else None
 
     # Writing.
 
     @property
     def begins_encrypting(self) -> bool:
         return self.sealing is None and self.cipher.encrypts
+
+    def writes_as(self, key_id: str) -> bool:
+        """Whether the messages of a document that was under this key can stay as they are."""
+        return self.cipher.key_id == key_id and self.cipher.encrypts == bool(self.sealing)
 
     def stored(self, document: Document, *, erased: bool = False) -> dict[str, Any]:
         """As JSON data. What is ``erased`` holds nothing, and so takes no key."""

@@ -36,7 +36,7 @@ _COUNTS = ("unfinished", "pending", "pending_until", "results")
 class Changes:
     """What happened since the last save, for others to follow. None of it is in the JSON."""
 
-    #: For the history table: the ranges of ``seq`` that were removed.
+    #: For the history table or a tail: the ranges of ``seq`` that were removed.
     dropped: list[tuple[int, int]] = field(default_factory=list)
     #: And the entries among them that are written again, which ``annotate()`` may have changed.
     rewritten: list[int] = field(default_factory=list)
@@ -77,6 +77,17 @@ class Changes:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Tail:
+    """The last of the messages in a row's column, when the others were left there unread."""
+
+    entries: Sequence[Entry]
+    is_all: bool
+    #: Of the whole column: its rough size in bytes, and the key that it is encrypted with.
+    size: int
+    key_id: str
+
+
 @dataclass(slots=True)
 class Document:
     model: str | None = None
@@ -94,8 +105,9 @@ class Document:
     in_table: bool = False
     #: Whether any of the messages may be superseded.
     has_superseded: bool = False
-    #: The messages held here. With a history table, only those not moved there yet.
+    #: The messages held here. With a history table or a `tail`, only those not saved yet.
     messages: list[Entry] = field(default_factory=list)
+    tail: Tail | None = field(default=None, compare=False)
     changes: Changes = field(default_factory=Changes)
     #: Read from a row's column, and written only there: they say nothing of the conversation.
     receipts: Receipts = field(default_factory=Receipts, compare=False)

@@ -13,7 +13,8 @@ from ..state.entry import Entry, note
 from ..state.message import Summary
 from ..state.query import Query
 
-_PAGE = 200
+# A guess on the low side, since a second read costs more than a few messages too many.
+_TOKENS_A_MESSAGE = 100
 
 
 def earlier(
@@ -23,18 +24,19 @@ def earlier(
     query = Query(after=document.summary.last_seq if document.summary else 0, before=before)
     if window is None:
         return repository.select(document, query)
-    if window.tokens is None and window.messages is not None:
-        # One more than fits tells whether the window is full.
-        return within(
-            repository.select(document, replace(query, limit=window.messages + 1)), window, model
-        )
-    found: list[Entry] = []
-    while page := repository.select(document, replace(query, limit=_PAGE)):
+    found, query = list[Entry](), replace(query, limit=page_for(window))
+    while page := repository.select(document, query):
         found = page + found
-        if len(page) < _PAGE or _fitting(found, window, model) < len(found):
+        if len(page) != query.limit or _fitting(found, window, model) < len(found):
             break
-        query = replace(query, before=page[0].seq)
+        query = replace(query, before=page[0].seq, limit=2 * len(found))
     return within(found, window, model)
+
+
+def page_for(window: Window) -> int:
+    """How many messages to read first. One more than fits tells whether the window is full."""
+    guess = None if window.tokens is None else window.tokens // _TOKENS_A_MESSAGE
+    return min(count for count in (window.messages, guess) if count is not None) + 1
 
 
 def within(entries: Sequence[Entry], window: Window, model: str) -> list[Entry]:

@@ -10,9 +10,11 @@ _WHERE = {
     "mem0_patience": ["stores.mem0.versions.PATIENCE"],
     "document_size": [
         "state.document.MAX_DOCUMENT",
+        "orm.sizes.MAX_DOCUMENT",
         "api.snapshots.MAX_DOCUMENT",
         "importers.files.MAX_DOCUMENT",
     ],
+    "large_document": ["orm.statements.LARGE"],
     "rows_in_a_batch": ["orm.queries._BATCH", "cli.rows.BATCH"],
     "rows_on_a_page": ["cli.tables.PAGE"],
     "queue_length": ["queue.prompts.MOST_WAITING"],

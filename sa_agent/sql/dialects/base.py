@@ -22,6 +22,7 @@ from sqlalchemy import (
     or_,
 )
 from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
+from sqlalchemy.types import TypeEngine
 
 from ...errors import AgentError, ConfigError
 from ..names import name_on
@@ -82,6 +83,17 @@ class Spellings:
     number_in_text: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class DocumentSpellings:
+    """The SQL of `sql.documents`, in the same way. The first argument is the data column."""
+
+    size: str
+    head: str
+    last_messages: str
+    mentions: str
+    appended: str
+
+
 @dataclass(frozen=True)
 class SearchIndex:
     """An index that only one kind of database has, and that SQLAlchemy cannot describe to all."""
@@ -128,6 +140,8 @@ class DialectSupport:
     #: Whether a lone SELECT costs a BEGIN and a ROLLBACK, which AUTOCOMMIT spares at no cost.
     sends_begin = False
     has_row_security = False
+    #: True for as long as `has_written` is not, where asking that takes a statement.
+    is_unwritten: ClassVar[ColumnElement[bool] | None] = None
     #: What using a connection may raise. SQLAlchemy does not wrap all that comes while it connects.
     errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
     vectors: VectorSupport | None = None
@@ -191,6 +205,14 @@ class DialectSupport:
     def statement_limit(self, connection: Connection) -> int | None:
         """In bytes."""
         return None
+
+    def document_spellings(self, stored_as: TypeEngine[Any]) -> DocumentSpellings | None:
+        """None where a document in a column of this type must be read and written whole."""
+        return None
+
+    def for_large_value(self, connection: Connection, save: Update) -> Update:
+        """The same UPDATE, in a form that is quicker for a value of many kilobytes."""
+        return save
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
         """An INSERT that, where the key is taken, updates the ``changing`` columns."""

@@ -8,13 +8,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, func, select, text
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Insert,
+    Row,
+    Table,
+    func,
+    select,
+    text,
+)
 from sqlalchemy.dialects import mysql
 from sqlalchemy.exc import NotSupportedError
+from sqlalchemy.types import TypeEngine
 
 from ...state.encoding import digest
 from .base import (
     DialectSupport,
+    DocumentSpellings,
     LockAttempt,
     RowMissing,
     SearchIndex,
@@ -25,6 +38,16 @@ from .base import (
 )
 
 _NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_value({0}, '$.{1}') AS DECIMAL(30, 10)) END"
+_IF_MESSAGES = "CASE WHEN json_type(json_extract({0}, '$.messages')) = 'ARRAY' THEN"
+_IN_JSON = DocumentSpellings(
+    size="length({0})",
+    head=f"{_IF_MESSAGES} json_remove({{0}}, '$.messages') END",
+    last_messages="json_extract({0}, concat('$.messages[', "
+    "greatest(CAST(json_length({0}, '$.messages') AS SIGNED) - {1}, 0), ' to last]'))",
+    mentions="instr({0}, {1}) > 0",
+    appended="concat(trim(TRAILING '}}' FROM {1}), ',\"messages\":', "
+    "trim(TRAILING ']' FROM json_extract({0}, '$.messages')), {2}, ']}}')",
+)
 
 
 class MySQL(DialectSupport):
@@ -117,6 +140,11 @@ class MySQL(DialectSupport):
 
     def statement_limit(self, connection: Connection) -> int | None:
         return int(connection.execute(text("SELECT @@max_allowed_packet")).scalar_one())
+
+    def document_spellings(self, stored_as: TypeEngine[Any]) -> DocumentSpellings | None:
+        is_mariadb = getattr(self.dialect, "is_mariadb", False)
+        has_ranges = not is_mariadb or (self.dialect.server_version_info or ()) >= (10, 9)
+        return _IN_JSON if has_ranges and isinstance(stored_as, JSON) else None
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
         statement = mysql.insert(table)

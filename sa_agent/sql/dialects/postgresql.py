@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import (
     Column,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Insert,
     Row,
     Table,
+    Update,
     bindparam,
     cast,
     func,
@@ -25,11 +27,13 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.types import TypeEngine
 
 from .. import compat
 from ..types import Embedding, PgVector
 from .base import (
     DialectSupport,
+    DocumentSpellings,
     LockAttempt,
     SearchIndex,
     Spellings,
@@ -52,6 +56,29 @@ SELECT EXISTS (SELECT FROM pg_policy) AND EXISTS (
 )""")
 
 
+# Not where the server was built without it, or has been told what to use.
+_MAY_USE_LZ4 = text("""
+SELECT 'lz4' = ANY (enumvals) AND source = 'default'
+FROM pg_settings WHERE name = 'default_toast_compression'""")
+_USE_LZ4 = text("set_config('default_toast_compression', 'lz4', true) IS NOT NULL")
+_uses_lz4: WeakKeyDictionary[Dialect, bool] = WeakKeyDictionary()
+
+# The cast is for a column whose migration to JSONB has yet to run. A path makes one unpacked copy,
+# where most operators would each unpack the stored value.
+_JSONB = "(CAST({0} AS JSONB) #> '{{}}')"
+_IN_JSONB = DocumentSpellings(
+    size=f"pg_column_size({_JSONB})",
+    head=f"CASE WHEN {_JSONB} @? 'strict $.messages[0]' "
+    f"THEN CAST({_JSONB} - 'messages' AS TEXT) END",
+    last_messages=f"CAST(jsonb_path_query_array({_JSONB}, '$.messages[last - $n + 1 to last]', "
+    "jsonb_build_object('n', CAST({1} AS INTEGER))) AS TEXT)",
+    mentions=f"jsonb_path_exists({_JSONB}, '$.messages[*] ? (@.key == $key)', "
+    "jsonb_build_object('key', CAST({1} AS TEXT)))",
+    appended="jsonb_set(CAST({1} AS JSONB), '{{messages}}', (CAST({0} AS JSONB) -> 'messages') "
+    "|| CAST('[' || substr({2}, 2) || ']' AS JSONB))",
+)
+
+
 class PostgreSQL(DialectSupport):
     spellings = Spellings(
         now="clock_timestamp()",
@@ -66,6 +93,8 @@ class PostgreSQL(DialectSupport):
     )
     inserts_from_update = sends_begin = True
     has_row_security = True
+    # As a subquery it is asked once, before the row is locked, which is itself a write.
+    is_unwritten = select(func.pg_current_xact_id_if_assigned()).scalar_subquery().is_(None)
 
     _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
     _MINE = text("SELECT CAST(CAST(pg_current_xact_id_if_assigned() AS TEXT) AS BIGINT)")
@@ -151,6 +180,15 @@ class PostgreSQL(DialectSupport):
         if error.args and isinstance(error.args[0], dict):  # pg8000 gives the server's fields
             state = error.args[0].get("C")
         return state in ("40001", "40P01", "55P03")
+
+    def document_spellings(self, stored_as: TypeEngine[Any]) -> DocumentSpellings | None:
+        return _IN_JSONB if isinstance(stored_as, postgresql.JSONB) else None
+
+    def for_large_value(self, connection: Connection, save: Update) -> Update:
+        """Most of its time is compression. A column's own choice of that still comes first."""
+        if self.dialect not in _uses_lz4:
+            _uses_lz4[self.dialect] = bool(connection.scalar(_MAY_USE_LZ4))
+        return save.where(_USE_LZ4) if _uses_lz4[self.dialect] else save
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
         statement = postgresql.insert(table)

@@ -25,9 +25,11 @@ from sqlalchemy import (
 from sqlalchemy import table as table_clause
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import TypeEngine
 
 from .base import (
     DialectSupport,
+    DocumentSpellings,
     LockAttempt,
     SearchIndex,
     Spellings,
@@ -40,6 +42,19 @@ IN_MEMORY = ("", ":memory:")
 
 _NOW = "strftime('%Y-%m-%d %H:%M:%f000', 'now')"
 _NUMBER = "CASE WHEN json_valid({0}) THEN CAST(json_extract({0}, '$.{1}') AS NUMERIC) END"
+_IF_MESSAGES = (
+    "CASE WHEN NOT json_valid({0}) THEN NULL WHEN json_type({0}, '$.messages') = 'array' THEN"
+)
+_IN_TEXT = DocumentSpellings(
+    size="length(CAST({0} AS BLOB))",
+    head=f"{_IF_MESSAGES} json_remove({{0}}, '$.messages') END",
+    last_messages=f"{_IF_MESSAGES} (SELECT '[' || group_concat(message) || ']' FROM ("
+    "SELECT * FROM (SELECT key AS at, iif(type = 'object', value, 'null') AS message "
+    "FROM json_each({0}, '$.messages') ORDER BY 1 DESC LIMIT {1}) ORDER BY at)) END",
+    mentions="instr({0}, {1}) > 0",
+    appended="rtrim({1}, '}}') || ',\"messages\":' || rtrim(json_extract({0}, '$.messages'), ']') "
+    "|| {2} || ']}}'",
+)
 
 
 class SQLite(DialectSupport):
@@ -125,6 +140,9 @@ class SQLite(DialectSupport):
     def autocommits(self, connection: Connection) -> bool:
         # An app may switch the driver's transactions off in order to emit BEGIN itself.
         return super().autocommits(connection) and not self._in_transaction(connection)
+
+    def document_spellings(self, stored_as: TypeEngine[Any]) -> DocumentSpellings:
+        return _IN_TEXT
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
         statement = sqlite.insert(table)
