@@ -1,17 +1,15 @@
 """``Model.agent``: SQL over all of a model's conversations.
 
-These are expressions and statements for the caller to run, so they serve ``Session`` and
-``AsyncSession`` alike and compose with the app's own.
+Most are expressions and statements for the caller to run, so they serve ``Session`` and
+``AsyncSession`` alike and compose with the app's own. Those that take a session go through `bulk`.
 """
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from sqlalchemy import (
@@ -22,7 +20,6 @@ from sqlalchemy import (
     and_,
     bindparam,
     cast,
-    delete,
     func,
     or_,
     select,
@@ -31,12 +28,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from ..api.handles import Handle, backend_of
-from ..config import Commit, check_commit
-from ..core.outbox import Outcomes, problems
-from ..core.protocols import TryAgain
+from ..config import Commit
 from ..errors import ConfigError, InputError, StateError
-from ..sql.compat import await_only
 from ..sql.expressions import StartOfDay, StartOfHour, has_document, number_in, same
 from ..sql.history import HistoryTable
 from ..sql.types import python_type_of
@@ -45,18 +38,16 @@ from ..state.encoding import now
 from ..state.message import COST_PLACES
 from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
-from . import hidden_rows, request_settings
-from .binding import Binding, binding_of
+from . import bulk
+from .binding import binding_of
+from .bulk import erase_shared as erase_shared
 from .statements import is_free
-from .transaction_end import on_transaction_end
-from .transactions import Transactions
 
 if TYPE_CHECKING:
     from ..queue.sql.table import QueueTable
 
 #: The default of ``owner=``. None would be a row's missing owner, which matches nothing.
 _ANY: Any = object()
-_BATCH = 200
 
 
 class ModelQueries:
@@ -193,7 +184,7 @@ class ModelQueries:
     ) -> int:
         """``prune()`` every row, one at a time. Returns how many messages went."""
         pruned, unreadable = 0, None
-        for agent in self._agents(session, owner):
+        for agent in bulk.agents(session, self._cls, self._has_conversation(owner)):
             try:
                 pruned += agent.prune(
                     older_than=older_than, keep=keep, dry_run=dry_run, commit=commit
@@ -207,48 +198,16 @@ class ModelQueries:
 
     def erase(self, session: Session, *, owner: Any, commit: Commit | None = None) -> Erasure:
         """``erase()`` every row of an owner, hidden ones too, and then its facts."""
-        erasures = [agent.erase(commit=commit) for agent in self._all_agents(session, owner)]
+        agents = bulk.all_agents(session, self._cls, self._has_conversation(owner))
+        erasures = [agent.erase(commit=commit) for agent in agents]
         remaining = {name: why for done in erasures for name, why in done.remaining.items()}
         remaining |= erase_shared(self._binding, session, owner, commit)
         return Erasure(len(erasures), remaining)
 
     def sync(self, session: Session, *, owner: Any = _ANY) -> int:
         """``sync()`` every row. Returns how many records were sent."""
-        return sum(agent.sync() for agent in self._agents(session, owner))
-
-    def _agents(self, session: Session, owner: Any) -> Iterator[Handle]:
-        """In batches by key, since each row's change may commit."""
-        _check_sync(session)
-        key = self._key()
-        rows = select(self._cls, *key).where(*self._has_conversation(owner)).order_by(*key)
-        batch = session.execute(rows.limit(_BATCH)).unique().all()
-        check_settings = self._settings_guard(session)
-        while batch:
-            for found in batch:
-                yield Handle(backend_of(found[0]))
-                check_settings()
-            following = rows.where(tuple_(*key) > tuple(batch[-1][1:])).limit(_BATCH)
-            batch = session.execute(following).unique().all() if len(batch) == _BATCH else []
-
-    def _all_agents(self, session: Session, owner: Any) -> Iterator[Handle]:
-        """With those that the session's loader criteria hide, or that a replica lacks."""
-        _check_sync(session)
-        mapper = self._binding.mapper
-        key = [getattr(self._cls, name) for name in self._binding.identity_names]
-        is_owners = self._has_conversation(owner)
-        keys = select(*key).where(*is_owners).order_by(*key)
-        if session.autoflush:
-            session.flush()
-        identities = hidden_rows.past_hooks(session, mapper).execute(keys).all()
-        check_settings = self._settings_guard(session)
-        for identity in identities:
-            with hidden_rows.reached(session, self._binding, identity, *is_owners) as row:
-                if row is not None:
-                    yield Handle(backend_of(row))
-            check_settings()
-
-    def _settings_guard(self, session: Session) -> Callable[[], None]:
-        return request_settings.guard(session, self._binding.mapper, self._binding.spec.name)
+        agents = bulk.agents(session, self._cls, self._has_conversation(owner))
+        return sum(agent.sync() for agent in agents)
 
     @property
     def _history(self) -> HistoryTable:
@@ -270,6 +229,7 @@ class ModelQueries:
         return and_(*(ours == theirs for ours, theirs in pairs))
 
     def _has_message(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        """For ``sa-agent search``."""
         return select(self._history.table).where(self._is_parent(), condition).exists()
 
     def _owner(self) -> Any:
@@ -306,14 +266,6 @@ class ModelQueries:
         if (column := {"model": c.model, **by_time}.get(name)) is None:
             raise InputError(f"by can hold agent, owner, model, hour and day, not {name!r}.")
         return [column.label(name)]
-
-
-def _check_sync(session: Session) -> None:
-    if hasattr(session, "run_sync"):
-        raise ConfigError(
-            "This takes a Session. With an AsyncSession, use "
-            "`await session.run_sync(Model.agent.erase, owner=...)`, and likewise for others."
-        )
 
 
 def queue_table(cls: Any) -> QueueTable:
@@ -359,40 +311,3 @@ def check_owner(cls: type, owner: Any) -> None:
         raise InputError(
             f"owner must be of type {wanted.__name__}, as its column is, not {owner!r}."
         )
-
-
-def erase_shared(
-    binding: Binding, session: Session, owner: Any, commit: Commit | None
-) -> dict[str, str]:
-    """Erase what an owner has apart from its rows: facts, and records of rows long deleted."""
-    commit = binding.spec.config.commit if commit is None else commit
-    check_commit(commit)
-    transactions = Transactions(session, binding, commit, subject=f"The erasure of {owner!r}")
-    erasing: list[Outcomes] = []
-
-    def in_stores(tenant: str | None) -> None:
-        for mapper in binding.mapper.self_and_descendants:
-            kind = binding_of(mapper.class_)
-            if sink := kind.spec.sink:
-                erasing.append(sink.erase(kind.agent_name(tenant), None, str(owner)))
-
-    def wait() -> dict[str, str]:
-        return {name: why for each in erasing for name, why in problems(each).items()}
-
-    def erase() -> Exception | None:
-        try:
-            with transactions.run():
-                connection = transactions.connection()
-                if (facts := binding.schema.facts) is not None:
-                    connection.execute(delete(facts).where(same(facts.c.owner, owner)))
-                    transactions.wrote = True
-                tenant = binding.tenant(connection)
-                on_transaction_end(session, committed=partial(in_stores, tenant))
-        except TryAgain as again:
-            return again.error
-        return None
-
-    # Erasing twice does no harm, so this need not know whether a lost COMMIT landed.
-    if erase() and (failure := erase()):
-        raise failure
-    return await_only(asyncio.to_thread(wait)) if transactions.bind.dialect.is_async else wait()

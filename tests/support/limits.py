@@ -15,7 +15,7 @@ _WHERE = {
         "importers.files.MAX_DOCUMENT",
     ],
     "large_document": ["orm.statements.LARGE"],
-    "rows_in_a_batch": ["orm.queries._BATCH", "cli.rows.BATCH"],
+    "rows_in_a_batch": ["orm.bulk._BATCH", "cli.rows.BATCH"],
     "rows_on_a_page": ["cli.tables.PAGE"],
     "queue_length": ["queue.prompts.MOST_WAITING"],
     "attempts": ["queue.retries.MOST_ATTEMPTS"],
