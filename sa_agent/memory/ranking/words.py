@@ -45,35 +45,48 @@ class Words:
             spot: ASKS if self._echoes(passage) else passage.copy
             for spot, passage in passages.items()
         }
-        sizes = Counter(self.copy.values())
-        copies = (passage for passage in passages.values() if sizes[self.copy[passage.spot]] > 1)
-        in_order = [passage.spot for passage in sorted(copies, key=lambda p: (p.day, abs(p.spot)))]
-        self.newest = {self.copy[spot]: spot for spot in in_order}
-        #: All copies but the newest share what one would give to the messages around it.
-        self.share = {spot: 1 / sizes[self.copy[spot]] for spot in in_order}
-        self.share |= dict.fromkeys(self.newest.values(), 1)
+        self.newest, self.share = self._among_copies()
+        #: How many passages have each word.
+        self.holding = {
+            word: (holding[word] if holding else len(counts)) - self._repeats(counts)
+            for word, counts in self.counts.items()
+        }
+        speakers = {word: said for word in self.counts if (said := self._said_by(word))}
         #: Of the first speaker whom the query names, what they have said.
-        self.said: set[Spot] = set()
+        self.said = next(iter(speakers.values()), set())
         #: The pieces of those identifiers that are there whole.
         self.pieces = {p for word, its in question.wholes.items() if self.counts[word] for p in its}
         #: The words that say little of a text's subject.
-        self.slight = {*self.pieces, *question.vague, *question.date_words}
-        self.holding: dict[Word, float] = {}
+        self.slight = {*speakers, *self.pieces, *question.vague, *question.date_words}
         self.near: dict[Spot, float] = defaultdict(float)
         self.stretch: dict[Spot, float] = defaultdict(float)
         self.sitting: dict[Sitting | Spot, float] = defaultdict(float)
-        for word, counts in self.counts.items():
-            # Asking for something again and again does not make it a common word.
-            asked = (s for s in self.share if s in counts and self.copy[s].startswith(ASKS))
-            repeats = sum(1 - self.share[spot] for spot in asked)
-            self.holding[word] = (holding[word] if holding else len(counts)) - repeats
-            name = as_speaker(word[0])
-            said = {spot for spot in counts if name in passages[spot].terms}
-            self.said = self.said or said
-            self.slight.update([word] if said else [])
-            stands_in = said or word in self.pieces or (has_days and word in question.date_words)
-            worth = _STAND_IN if stands_in else question.worth(word)
+        stand_ins = {*speakers, *self.pieces, *(question.date_words if has_days else ())}
+        for word in self.counts:
+            worth = _STAND_IN if word in stand_ins else question.worth(word)
             self._add(word, _IDENTIFIER if word in question.wholes else worth)
+
+    def _among_copies(self) -> tuple[dict[str, Spot], dict[Spot, float]]:
+        """The newest of each group, and each copy's share of what one gives to its neighbours.
+
+        The newest gives all of that, and the others share as much again.
+        """
+        sizes = Counter(self.copy.values())
+        copies = (each for each in self._passages.values() if sizes[self.copy[each.spot]] > 1)
+        in_order = [passage.spot for passage in sorted(copies, key=lambda p: (p.day, abs(p.spot)))]
+        newest = {self.copy[spot]: spot for spot in in_order}
+        share = {spot: 1 / sizes[self.copy[spot]] for spot in in_order}
+        return newest, share | dict.fromkeys(newest.values(), 1)
+
+    def _repeats(self, counts: Mapping[Spot, int]) -> float:
+        """Asking for something again and again does not make it a common word."""
+        asked = (s for s in self.share if s in counts and self.copy[s].startswith(ASKS))
+        return sum(1 - self.share[spot] for spot in asked)
+
+    def _said_by(self, word: Word) -> set[Spot]:
+        """The passages whose speaker has this word in their name."""
+        name = as_speaker(word[0])
+        return {spot for spot in self.counts[word] if name in self._passages[spot].terms}
 
     def _count(self, word: Word) -> dict[Spot, int]:
         counts: dict[Spot, int] = {}
