@@ -145,16 +145,13 @@ class Recall:
         check_count("Recall dimensions", self.dimensions)
         check_count("Recall chunk", self.chunk)
         check_seconds("Recall timeout", self.timeout)
-        if not is_share(self.min_relevance):
-            raise ConfigError(f"Recall min_relevance is from 0 to 1, not {self.min_relevance!r}.")
-        pair = ("", "") if self.prefixes is None else self.prefixes
-        if not isinstance(pair, list | tuple) or [isinstance(p, str) for p in pair] != [True, True]:
-            raise ConfigError('Recall prefixes are two texts, as in ("query: ", "passage: ").')
+        check_share("Recall min_relevance", self.min_relevance)
+        if not (self.prefixes is None or (_are_texts(self.prefixes) and len(self.prefixes) == 2)):
+            raise ConfigError(
+                'Recall prefixes are two texts, as in ("query: ", "passage: "), '
+                f"not {self.prefixes!r}."
+            )
         object.__setattr__(self, "languages", checked_languages(self.languages))
-
-
-def is_share(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value <= 1
 
 
 class _Storage(Protocol):
@@ -202,7 +199,6 @@ class AgentConfig(Generic[Output]):
     audit: bool = False
     mask: Sequence[Any] = ()
     queue: bool = False
-
     encryption_keys: (
         EncryptionKeys | Callable[[Any], EncryptionKeys | Awaitable[EncryptionKeys]]
     ) = field(default=None, repr=False)
@@ -314,12 +310,12 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
 
 
-def are_names(value: object) -> TypeGuard[Sequence[str]]:
+def _are_texts(value: object) -> TypeGuard[Sequence[str]]:
     return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
 
 
 def check_names(name: str, value: object, least: int = 0) -> None:
-    if not are_names(value) or len(value) < least:
+    if not _are_texts(value) or len(value) < least:
         raise ConfigError(f"{name} must be a list of names, not {value!r}.")
 
 
@@ -331,6 +327,11 @@ def check_commit(value: object) -> None:
 def check_seconds(name: str, value: object, least: float = 0) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < 1e9:
         raise ConfigError(f"{name} must be a number of seconds, {least} or more, not {value!r}.")
+
+
+def check_share(name: str, value: object, error: type[AgentError] = ConfigError) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise error(f"{name} is from 0 to 1, not {value!r}.")
 
 
 def period(value: object) -> timedelta | None:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, overload
 
 from .approval import Approval
-from .config import are_names, check_seconds, period
+from .config import check_names, check_seconds, period
 from .errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,12 +95,27 @@ def tool(
         check_seconds("A tool's timeout", timeout, least=0.001)
     if not (when is None or callable(when)):
         raise ConfigError(f"A tool's when must be a function of the row, not {when!r}.")
+    if unique_by is not None:
+        check_names("A tool's unique_by", unique_by)
+    for option, value in (("deferred", deferred), ("preview", preview)):
+        if not isinstance(value, bool):  # a function, as confirm takes, would always count as true
+            raise ConfigError(f"A tool's {option} must be True or False, not {value!r}.")
     if not isinstance(generated, list | tuple):
         raise ConfigError(f"A tool's generated must be a list of columns, not {generated!r}.")
     if generated and not preview:
         raise ConfigError("A tool's generated needs preview=True.")
-    waiting = _lifetime(expires), _names(unique_by), deferred
-    options = ToolOptions(name, description, confirm, timeout, when, *waiting, preview, generated)
+    options = ToolOptions(
+        name=name,
+        description=description,
+        confirm=confirm,
+        timeout=timeout,
+        when=when,
+        expires=_lifetime(expires),
+        unique_by=None if unique_by is None else tuple(unique_by),
+        deferred=deferred,
+        preview=preview,
+        generated=generated,
+    )
 
     def mark(function: F) -> F:
         if not inspect.isfunction(function):
@@ -119,14 +134,6 @@ def _lifetime(expires: object) -> timedelta | None:
             f"not {expires!r}."
         )
     return lifetime
-
-
-def _names(unique_by: object) -> tuple[str, ...] | None:
-    if unique_by is None:
-        return None
-    if not are_names(unique_by):
-        raise ConfigError(f"A tool's unique_by must be a list of argument names: {unique_by!r}.")
-    return tuple(unique_by)
 
 
 def options_of(function: object) -> ToolOptions:

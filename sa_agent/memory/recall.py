@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..config import Recall, is_share
+from ..config import Recall, check_share
 from ..core.lease import Lease, log
 from ..core.spec import Spec
 from ..errors import ConfigError, InputError
@@ -50,8 +50,7 @@ def new_search(
         raise InputError('recall() takes a string, and a scope of "owner" or "row".')
     if (count(k, "k") or 0) > _MOST_HITS or not isinstance(min_score, float | int | None):
         raise InputError(f"k can be up to {_MOST_HITS:,}, and min_score must be a number.")
-    if not is_share(min_relevance):
-        raise InputError(f"min_relevance is from 0 to 1, not {min_relevance!r}.")
+    check_share("min_relevance", min_relevance, InputError)
     names = [kinds] if isinstance(kinds, str) else kinds
     return Search(
         text=clean_text(query),

@@ -63,14 +63,14 @@ def shown(value: Any) -> Any:
     return text if too_deep(data, _DEEPEST) else data
 
 
-def seen(name: str, value: Any) -> Any:
+def seen(name: str, value: Any, of: str = "a new row") -> Any:
     """`shown`, for one that the app's own code may have given."""
     with suppress(ValueError):  # too deep, which `plain` copes with
         value = scrub(value)  # to read its iterators
     if row := next(_rows_in(value, _DEEPEST), None):
         raise ConfigError(
-            f"The sees has {name!r}, which gives a {row.__name__} with all its columns. Return "
-            "plain values, or list the columns in sees= or reads=."
+            f"The sees of {of} has {name!r}, which gives a {row.__name__} with all its columns. "
+            "Return plain values, or list the columns in sees= or reads=."
         )
     return shown(value)
 

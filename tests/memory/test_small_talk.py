@@ -113,6 +113,10 @@ def test_min_score_keeps_its_scale(sqlite, embedder):
 def test_mistakes_are_named(sqlite):
     with pytest.raises(ConfigError, match="min_relevance is from 0 to 1, not 2"):
         Recall(min_relevance=2)
+    with pytest.raises(ConfigError, match="min_relevance is from 0 to 1, not True"):
+        Recall(min_relevance=True)
+    with pytest.raises(ConfigError, match=r"prefixes are two texts, .* not 'q:'"):
+        Recall(prefixes="q:")
     agent = sqlite.ticket(recall=Recall()).agent
     with pytest.raises(InputError, match="min_relevance is from 0 to 1"):
         agent.recall("parrot", min_relevance="high")

@@ -84,6 +84,14 @@ def test_a_preview_needs_an_approval(one_shop):
         tool(preview=True, generated="refunds.text")
 
 
+@pytest.mark.parametrize("option", ["preview", "deferred"])
+def test_a_switch_of_a_tool_takes_no_function(option):
+    with pytest.raises(ConfigError, match=f"{option} must be True or False"):
+        tool(confirm=True, **{option: lambda row, cents: cents > 100})
+
+
 def test_a_wrong_generated_column(one_shop):
-    with pytest.raises(ConfigError, match=r"Did you mean 'refunds\.text'"):
+    with pytest.raises(
+        ConfigError, match=r"the tool act of Ticket .* Did you mean 'refunds\.text'"
+    ):
         one_shop.doing(lambda ticket: None, confirm=True, preview=True, generated=["refunds.txt"])

@@ -28,8 +28,8 @@ class RowOptions:
         counted = (each for each in mapper.registry.mappers if each.version_id_generator)
         columns = (each.version_id_col for each in counted)
         self.versions = {(c.table.fullname, c.name) for c in columns if isinstance(c, Column)}
-        for options in spec.methods.values():
-            self.generated(options.generated)
+        for method, options in spec.methods.items():
+            self.generated(options.generated, f"the tool {options.name or method}")
 
-    def generated(self, columns: Sequence[Any]) -> NamedColumns:
-        return NamedColumns(self._mapper, columns, f"The generated of a tool of {self._name}")
+    def generated(self, columns: Sequence[Any], of: str = "a tool") -> NamedColumns:
+        return NamedColumns(self._mapper, columns, f"The generated of {of} of {self._name}")

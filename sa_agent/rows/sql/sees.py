@@ -24,11 +24,11 @@ class Seen:
         names: Sequence[str],
         private: Callable[[Mapper[Any]], Collection[str]],
     ) -> None:
-        self._names = names
+        self._names, self._model = names, mapper.class_.__name__
         self._columns: dict[Path, dict[str, Listed]] = {}
         self._properties: dict[Path, dict[str, str]] = {}
         for name in names:
-            where = f"The sees of {mapper.class_.__name__} has {name!r}"
+            where = f"The sees of {self._model} has {name!r}"
             *steps, last = name.split(".")
             path = Path.of(mapper, steps, where)
             if path.is_to_many:
@@ -63,7 +63,7 @@ class Seen:
                 owner = session.scalars(path.select(start, path.entity)).unique().first()
             if owner is not None:
                 values |= {name: getattr(owner, last) for name, last in properties.items()}
-        return {name: seen(name, values.get(name)) for name in self._names}
+        return {name: seen(name, values.get(name), self._model) for name in self._names}
 
 
 def _is_property(mapper: Mapper[Any], name: str) -> bool:
