@@ -21,7 +21,7 @@ from ..memory import facts, notes, recall
 from ..memory.search import Hit
 from ..state.document import Document, reading
 from ..state.encoding import checked_text, dumps, now
-from ..state.entry import added, checked_annotation
+from ..state.entry import Entry, added, checked_annotation
 from ..state.fact import Fact
 from ..state.message import Message, Summary, Usage
 from ..state.query import Filters, Moment, Query, checked_seq, count, moment
@@ -80,8 +80,7 @@ class Conversation(Queueing):
 
         With ``files``, each attached file has its data.
         """
-        query, lease = replace(Query.of(**filters), with_files=files), self._lease()
-        entries = await lease.read(lambda document: lease.repository.select(document, query))
+        entries = await _select(replace(Query.of(**filters), with_files=files), self._lease())
         return [entry.message(files=files) for entry in entries]
 
     async def changes(self) -> list[Change]:
@@ -99,8 +98,7 @@ class Conversation(Queueing):
 
     async def model_messages(self) -> list[ModelMessage]:
         """The whole conversation as Pydantic AI's messages."""
-        lease = self._lease()
-        entries = await lease.read(lambda document: lease.repository.select(document, Query()))
+        entries = await _select(Query(), lease := self._lease())
         await import_pydantic_ai()
         from ..state import model_messages
 
@@ -199,8 +197,7 @@ class Conversation(Queueing):
 
     async def export(self, format: Literal["markdown", "openai"] = "markdown") -> str:
         """The messages as Markdown, or as one line of OpenAI-style JSON Lines."""
-        lease = self._lease()
-        entries = await lease.read(lambda document: lease.repository.select(document, Query()))
+        entries = await _select(Query(), self._lease())
         await import_pydantic_ai()
         return formats.export(entries, format)
 
@@ -242,7 +239,7 @@ class Conversation(Queueing):
         self, *, decrypt: bool = False, commit: Commit | None = None, wait: float | None = None
     ) -> bool:
         """Bring all that is held, the owner's facts too, under the first of ``encryption_keys``,
-        or with ``decrypt`` into the clear. False if it all was already."""
+        or with ``decrypt`` into the clear. False if all of a saved row's was already."""
         from ..encryption.rekey import rekey
 
         return await rekey(self._lease(commit, wait), decrypt=decrypt)
@@ -368,6 +365,10 @@ class Conversation(Queueing):
     async def _embed(self, lease: Lease, added: int) -> None:
         if self._spec.config.recall:
             await recall.Recaller(lease).catch_up(added)
+
+
+async def _select(query: Query, lease: Lease) -> list[Entry]:
+    return await lease.read(lambda document: lease.repository.select(document, query))
 
 
 async def _erasure(lease: Lease) -> Erasure:

@@ -16,13 +16,7 @@ from ..core.protocols import Backend
 from ..errors import InputError
 from ..state.approval import Decision
 from ..state.deferred import Resolution
-from ..state.encoding import (
-    checked_actor,
-    checked_json,
-    checked_text,
-    digest,
-    now,
-)
+from ..state.encoding import checked_actor, checked_json, checked_text, digest, now
 from ..state.entry import Entry, checked_annotation
 from ..state.message import Summary
 from ..state.query import checked_seq, count
@@ -60,7 +54,7 @@ class Turns:
         self, prompt: str, *, schema: Any = None, **options: Unpack[PromptOptions]
     ) -> Reply[Any]:
         """Take a turn."""
-        given = checked_options({**options, "schema": schema}, PromptOptions)
+        given = _checked(options, schema, PromptOptions)
         entry, key = await checked_prompt(prompt, given), checked_key(given)
         return await self._take(partial(start.with_prompt, entry, key), given, key is not None)
 
@@ -139,7 +133,7 @@ class Turns:
 
         The prompt keeps its actor, name, metadata and attachments, unless others are given.
         """
-        given = checked_options({**options, "schema": schema}, PromptOptions)
+        given = _checked(options, schema, PromptOptions)
         seq, new = checked_seq(seq), await checked_prompt(text, given)
 
         def reword(old: Entry) -> Entry:
@@ -201,8 +195,8 @@ class Turns:
         return Lease(self._backend, self._bridge, commit, wait)
 
 
-def _checked(options: Mapping[str, Any], schema: Any) -> dict[str, Any]:
-    return checked_options({**options, "schema": schema}, TurnOptions)
+def _checked(options: Mapping[str, Any], schema: Any, kind: type = TurnOptions) -> dict[str, Any]:
+    return checked_options({**options, "schema": schema}, kind)
 
 
 def checked_key(given: Mapping[str, Any]) -> str | None:

@@ -83,7 +83,7 @@ def test_what_would_read_more_than_it_says_is_refused(one_app, name, said):
 
 def test_so_is_a_property_that_gives_a_whole_row(one_app):
     account = open_account(one_app, sees=["boxed"])
-    with pytest.raises(ConfigError, match="of Account has .* gives a Plan with all its columns"):
+    with pytest.raises(ConfigError, match=r"of Account has .* gives a Plan with all its columns"):
         account.ask("Hi")
     assert one_app.model.requests == []
 

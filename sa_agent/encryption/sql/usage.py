@@ -33,7 +33,7 @@ class Tables:
 
 
 @dataclass
-class Usage:
+class KeyUsage:
     """With ``lock``, it reads past the transaction's snapshot."""
 
     tables: Tables

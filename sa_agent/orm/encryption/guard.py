@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, event, inspect
 from sqlalchemy.orm import InstanceState, Mapper, Session
 
-from ...encryption.sql.usage import Usage
+from ...encryption.sql.usage import KeyUsage
 from ...errors import ConfigError, StateError
 from ...sql.dialects import support_for
 from ...state.cipher import CLEAR
@@ -145,9 +145,9 @@ def _key_ids(binding: Binding, subject: Any, session: Session) -> list[str] | No
         return None
 
 
-def _usage(row: Any, connection: Connection) -> Usage:
+def _usage(row: Any, connection: Connection) -> KeyUsage:
     binding, state = binding_of(type(row)), inspect(row)
     key, lags = binding.key_of(state), support_for(connection.dialect).reads_lag_locks
     # An UPDATE's own lock would not wait for a later().
     connection.execute(binding.statements.peek.with_for_update(), key).all()
-    return Usage(binding.tables, connection, key, binding.label(state), lock=lags)
+    return KeyUsage(binding.tables, connection, key, binding.label(state), lock=lags)

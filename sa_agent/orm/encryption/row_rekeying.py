@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...encryption.rekey import Lag, lag_of
 from ...encryption.sql.rewriting import Rewriting
-from ...encryption.sql.usage import Usage
+from ...encryption.sql.usage import KeyUsage
 from ...memory.sql.facts import FactsTable
 from ...state.codec import Codec
 from ...state.document import Changes
@@ -34,12 +34,12 @@ class RowRekeying:
             binding.tables, codec, lambda values: sizes.check_statements(transactions, [values])
         )
 
-    def _usage(self) -> Usage:
+    def _usage(self) -> KeyUsage:
         transactions = self._transactions
         transactions.forget_snapshot()
         transactions.flush_callers()
         connection, lock = transactions.connection(), transactions.must_lock_to_read
-        return Usage(self._tables, connection, transactions.key, transactions.label, lock)
+        return KeyUsage(self._tables, connection, transactions.key, transactions.label, lock)
 
     def lag(self) -> set[Lag]:
         with self._transactions.run():
