@@ -111,15 +111,16 @@ class Binding:
         """Gives `locking_claim` on one more condition: that the transaction has yet to write."""
         return cache(self.locking_claim.where)
 
-    def agrees(self, row: Any, claimed: Row[Any], everything: bool) -> bool:
-        """Whether ``claimed`` shows the row's columns fresh; or all that it has loaded."""
-        columns, loaded = self.usual_columns, inspect(row).dict
-        if columns is None:
+    def can_compare(self, row: Any, everything: bool) -> bool:
+        """Whether `agrees` covers the row's usual columns; or all that it has loaded."""
+        if (columns := self.usual_columns) is None:
             return False
-        if everything:
-            mapped = loaded.keys() & self.mapper.attrs.keys()
-            if mapped - {*columns, *self.schema.attributes}:
-                return False
+        mapped = inspect(row).dict.keys() & self.mapper.attrs.keys() if everything else set()
+        return not mapped - {*columns, *self.schema.attributes}
+
+    def agrees(self, row: Any, claimed: Row[Any]) -> bool:
+        """With a result that ends in the usual columns, as `claim` and `own_values` do."""
+        columns, loaded = self.usual_columns or {}, inspect(row).dict
         stored = zip(columns, claimed[-len(columns) :], strict=True)
         return all(name in loaded and (loaded[name] == value) is True for name, value in stored)
 

@@ -49,9 +49,9 @@ def hold_back(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
         state.dict[name] = _as_value(binding, Document().dump())
 
 
-def store(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
+def store(mapper: Mapper[Any], connection: Connection, state: InstanceState[Any]) -> None:
     """After the INSERT."""
-    binding, state = binding_of(mapper.class_), inspect(row)
+    binding, row = binding_of(mapper.class_), state.obj()
     schema, spec = binding.schema, binding.spec
     if (data := state.dict.get(schema.attributes[0])) is None:
         return
@@ -73,6 +73,7 @@ def store(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
         conversation = binding.conversation_id(key, binding.tenant(connection), owner)
         facts = map(remembered, document.facts.values())
         records = records_of(conversation, document.messages, facts, 0)
+        assert state.session is not None
         on_transaction_end(state.session, committed=partial(sink.write, records, stamp()))
     if schema.history and document.messages:
         schema.history.insert(connection, schema.message_rows(key, document.messages, codec))
@@ -102,11 +103,11 @@ def _cipher(binding: Binding, connection: Connection, row: Any) -> Cipher:
     return cipher_for(binding, row, lambda: state.session, values)
 
 
-def keep(session: Session, row: Any) -> None:
+def keep(session: Session, state: InstanceState[Any]) -> None:
     """It had to be in ``vars(row)`` for the INSERT."""
-    if (binding := getattr(type(row), ATTRIBUTE, None)) and inspect(row) in _first_data:
-        name = binding.schema.attributes[0]
-        kept.keep(row, {name: vars(row)[name]} if name in vars(row) else {})
+    if state in _first_data:
+        name = binding_of(state.class_).schema.attributes[0]
+        kept.keep(state.obj(), {name: state.dict[name]} if name in state.dict else {})
 
 
 def restore(session: Session, row: Any) -> None:

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Mapper, Session, SessionTransaction
 from ..errors import StateError, is_interruption
 from ..memory.sql.owner import siblings
 from ..memory.sql.tables import stands_alone
-from ..sql.dialects import postgresql, support_for
+from ..sql.dialects import cascades, postgresql
 from . import callers_work, first_data, kept
 from .binding import Binding, binding_of
 from .deletion import erase_with_owner
@@ -39,7 +39,7 @@ def install(binding: Binding) -> None:
     kept.install(mapper, binding.schema.attributes)
     if binding.spec.is_encrypted:
         event.listen(mapper, "before_insert", first_data.hold_back)
-    event.listen(mapper, "after_insert", first_data.store, insert=True)
+    event.listen(mapper, "after_insert", first_data.store, insert=True, raw=True)
     event.listen(mapper, "before_delete", _erase_from_stores)
     has_shared = binding.schema.facts is not None or binding.spec.sink
     if has_shared and not event.contains(Mapper, "before_delete", _follow_owner):
@@ -75,7 +75,7 @@ def _install_shared() -> None:
     event.listen(Engine, "handle_error", _explain_missing_schema)
     event.listen(Engine, "handle_error", _drop_if_interrupted)
     event.listen(Session, "after_begin", callers_work.note_begin)
-    event.listen(Session, "pending_to_persistent", first_data.keep)
+    event.listen(Session, "pending_to_persistent", first_data.keep, raw=True)
     event.listen(Session, "persistent_to_transient", first_data.restore)
     event.listen(Session, "pending_to_transient", first_data.restore_if_taken)
     postgresql.reflect_vectors()
@@ -114,8 +114,8 @@ def _erase_from_stores(mapper: Mapper[Any], connection: Connection, row: Any) ->
 
 
 def _delete_children(mapper: Mapper[Any], connection: Connection, row: Any) -> None:
-    binding = binding_of(mapper.class_)
-    if not support_for(connection.dialect).cascades:
+    if not cascades(connection.dialect):
+        binding = binding_of(mapper.class_)
         binding.schema.delete_children(connection, binding.key_of(inspect(row)))
 
 
@@ -150,7 +150,7 @@ def _follow_owner(mapper: Mapper[Any], connection: Connection, deleted: Any) -> 
                 continue
             owner = getattr(deleted, mapper.get_property_by_column(key.column).key)
             # Or the next owner with this key would have the facts.
-            if facts is not None and not support_for(connection.dialect).cascades:
+            if facts is not None and not cascades(connection.dialect):
                 connection.execute(delete(facts).where(facts.c.owner == owner))
 
 

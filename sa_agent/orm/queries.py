@@ -40,7 +40,7 @@ from ..state.query import Filters, Moment, Query
 from ..state.record import Erasure
 from . import bulk
 from .binding import binding_of
-from .bulk import erase_shared as erase_shared
+from .bulk import erase_shared
 from .statements import is_free
 
 if TYPE_CHECKING:

@@ -87,7 +87,7 @@ class RowRepository(RowReader):
                 raise reentered(self.label)
             locked = self._lock()
             if refresh:
-                self._refresh(locked)
+                self._transactions.refresh(everything=self._binding.spec.reads_row, seen=locked)
             if self._keys and read:
                 self._keys.ask_at(locked)
             state = turn_state(self, self._open_claimed(locked) if read else self._open(None))
@@ -102,7 +102,7 @@ class RowRepository(RowReader):
     def consult(self, function: Callable[[], T]) -> T:
         with self._transactions.run():
             self._transactions.forget_snapshot()
-            self._transactions.refresh(everything=True)
+            self._transactions.refresh()
             return function()
 
     def attempt(self, function: Callable[[], T]) -> T | Exception:
@@ -184,13 +184,6 @@ class RowRepository(RowReader):
             transactions.session.flush()
             transactions.locate()
         return locked
-
-    def _refresh(self, locked: Row[Any]) -> None:
-        """The row, and all else that the app's code can see, unless the claim shows it is fresh."""
-        everything = self._binding.spec.reads_row
-        has_others = everything and len(self._transactions.session.identity_map) > 1
-        if has_others or not self._binding.agrees(self._row, locked, everything):
-            self._transactions.refresh(everything=everything)
 
     # Writing.
 

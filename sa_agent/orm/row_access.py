@@ -51,7 +51,7 @@ class SessionAccess:
             transactions.forget_snapshot()
             transactions.connection()
             if refresh:
-                transactions.refresh(everything=True)
+                transactions.refresh()
             found = tool_step.attempt(transactions, partial(function, transactions.session))
         if isinstance(found, Exception):
             raise found

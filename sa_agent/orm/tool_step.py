@@ -29,7 +29,7 @@ def run_tool(
 ) -> T | Exception:
     """In a savepoint, on fresh data. If it raises, its writes are undone."""
     session, label = transactions.session, f"{what} of {transactions.label}"
-    loaded = transactions.refresh(everything=True)
+    loaded = transactions.refresh()
     savepoint = session.begin_nested()
     root = session.get_transaction()
     try:

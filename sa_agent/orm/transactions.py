@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
-from sqlalchemy import Connection, Engine, Select, exc, inspect
+from sqlalchemy import Connection, Engine, Row, Select, exc, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.exc import ObjectDeletedError
@@ -334,17 +334,29 @@ class Transactions:
             return False
         return self._is_dropped(error) or self.is_contention(error)
 
-    def refresh(self, *, everything: bool) -> LoadedAttributes:
-        session, self._refreshed = self.session, True
+    def refresh(self, *, everything: bool = True, seen: Row[Any] | None = None) -> LoadedAttributes:
+        """The row, or all that is loaded. ``seen`` is what `Binding.claim` has just read."""
+        session, self._refreshed = self.session, self._refreshed or seen is None
         session.flush()
         loaded = LoadedAttributes(
             session, session.identity_map.values() if everything else (), self._row
         )
-        self._unrestored = loaded
-        loaded.expire()
-        loaded.restore(lock=self.must_lock_to_read)
-        self._unrestored = None
+        if not self._is_fresh(everything, seen):
+            self._unrestored, self._refreshed = loaded, True
+            loaded.expire()
+            loaded.restore(lock=self.must_lock_to_read)
+            self._unrestored = None
         return loaded
+
+    def _is_fresh(self, everything: bool, seen: Row[Any] | None) -> bool:
+        """Comparing one row costs a fraction of loading it."""
+        binding, row, session = self._binding, self._row, self.session
+        has_others = everything and len(session.identity_map) > 1
+        if has_others or row not in session or not binding.can_compare(row, everything):
+            return False
+        if seen is None:
+            seen = self.connection().execute(self.fresh(binding.own_values), self.key).first()
+        return seen is not None and binding.agrees(row, seen)
 
     def leave_session(self) -> None:
         if isinstance(self.bind, Engine):

@@ -27,6 +27,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
 )
 from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_json
 
 from .encoding import dumps, pack, unpack
 from .entry import Entry
@@ -169,7 +170,7 @@ def to_messages(entries: Sequence[Entry]) -> list[ModelMessage]:
             messages.append(dump)
         if entry.role == "tool":
             messages[-1]["parts"].sort(key=lambda p: order.get(p.get("tool_call_id"), len(order)))
-    return ModelMessagesTypeAdapter.validate_json(json.dumps(messages))
+    return ModelMessagesTypeAdapter.validate_json(to_json(messages))
 
 
 def _dump(entry: Entry) -> dict[str, Any]:

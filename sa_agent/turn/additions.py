@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     CapabilityLoadDeltaPart,
     ModelMessage,
@@ -71,30 +70,13 @@ def loading(name: str, capabilities: Iterable[Any]) -> list[ModelRequestPart]:
 
 
 @dataclass
-class Enqueued(AbstractCapability[Any]):
-    """Notes what ``ctx.enqueue()`` was given, at each point before the queue is emptied."""
+class Enqueued:
+    """What ``ctx.enqueue()`` was given, as noted at each point before the queue is emptied."""
 
     _seen: dict[str, Any] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
 
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
-
-    async def wrap_model_request(
-        self, ctx: RunContext[Any], *, request_context: Any, handler: Any
-    ) -> Any:
-        self._note(ctx.pending_messages or ())
-        return await handler(request_context)
-
-    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        self._note(ctx.pending_messages or ())
-        return request_context
-
-    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        self._note(ctx.pending_messages or ())
-        return result
-
-    def _note(self, queue: Iterable[Any]) -> None:
+    def note(self, queue: Iterable[Any]) -> None:
         self._seen |= {p.enqueue_id: p for p in queue if p.enqueue_id not in self._taken}
 
     def take(self, waiting: Iterable[Any]) -> list[ModelMessage]:

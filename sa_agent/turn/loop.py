@@ -149,7 +149,7 @@ class AgentLoop:
         sender.responses.clear()
 
     def _run(
-        self, messages: list[ModelMessage], without: set[Part], sender: Sender, *inner: Any
+        self, messages: list[ModelMessage], without: set[Part], sender: Sender
     ) -> AbstractAsyncContextManager[AgentRun[Any, Any]]:
         lease, setup, config = self._lease, self._setup, self._lease.spec.config
         tools = [ToolCalls(lease, self._reporter, setup, self._offer)] if setup.has_tools else []
@@ -166,20 +166,20 @@ class AgentLoop:
             instructions=self._history.instructions(self._offer.instructions, without),
             model_settings=setup.settings,
             toolsets=setup.toolsets,
-            capabilities=[*setup.instrumentation, *tools, *sight, *apps, *inner, sender],
+            capabilities=[*setup.instrumentation, *tools, *sight, *apps, sender],
             deps=lease.row,
             usage=RunUsage(requests=self._steps),
             usage_limits=UsageLimits(request_limit=config.max_steps),
         )
 
     async def _drive(self, messages: list[ModelMessage], *, late: bool = False) -> Any:
-        lease, recorder, sender, queue = self._lease, self._recorder, self._sender(), Enqueued()
+        lease, recorder, sender = self._lease, self._recorder, self._sender()
+        queue = sender.enqueued
         self._request = None if isinstance(messages[-1], ModelResponse) else sender.request
-        watchers = [queue] if self._setup.has_tools else []
         idle: list[Any] = []
         self._offer.hidden = set()  # a call that was made already is checked as it runs
         try:
-            async with self._run(messages, set(), sender, *watchers) as run:
+            async with self._run(messages, set(), sender) as run:
                 results_due, stored = False, list[ModelRequestPart]()
                 async for node in compat.nodes(run):
                     if Agent.is_model_request_node(node):
@@ -195,11 +195,11 @@ class AgentLoop:
                         await self._look()
                         self._time_passes()
                         results_due, stored = False, list(node.request.parts)
-                        await self._ask(node, run, sender, queue)
+                        await self._ask(node, run, sender)
                     elif Agent.is_call_tools_node(node):
                         self._time_passes()
                         results_due = self._request is None or self._take(
-                            node.model_response, run, sender, queue, stored
+                            node.model_response, run, sender, stored
                         )
                         await self._reporter.catch_up(lease.state.entries)
                 last = run.all_messages()[-1]
@@ -218,15 +218,13 @@ class AgentLoop:
         await self._reporter.catch_up(lease.state.entries)
         return run.result.output
 
-    async def _ask(
-        self, node: Any, run: AgentRun[Any, Any], sender: Sender, queue: Enqueued
-    ) -> None:
+    async def _ask(self, node: Any, run: AgentRun[Any, Any], sender: Sender) -> None:
         self._count(sender)
         self._lease.check_cancelled()
         self._request = sender.request = Request()
         if self._streams:
             try:
-                await self._relay(node, run, queue)
+                await self._relay(node, run, sender.enqueued)
             except BaseException as error:
                 cut, failed = self._stream and self._stream.response, self._request.failure(error)
                 if cut and (cut.usage.has_values() or not failed):
@@ -241,7 +239,6 @@ class AgentLoop:
         response: ModelResponse,
         run: AgentRun[Any, Any],
         sender: Sender,
-        queue: Enqueued,
         stored: list[ModelRequestPart],
     ) -> bool:
         paid = list(sender.responses)
@@ -252,7 +249,9 @@ class AgentLoop:
         check_calls_whole(response)
         self._request, self._steps = None, run.usage.requests
         records = new_records(run.all_messages(), stored)
-        return self._recorder.response(response, queue.take(run.pending_messages), records)
+        return self._recorder.response(
+            response, sender.enqueued.take(run.pending_messages), records
+        )
 
     async def _relay(self, node: Any, run: AgentRun[Any, Any], queue: Enqueued) -> None:
         async with node.stream(run.ctx) as self._stream:

@@ -32,6 +32,7 @@ from pydantic_ai.usage import RequestUsage
 
 from ..errors import AgentError
 from . import compat
+from .additions import Enqueued
 from .endings import with_finish_reason
 from .repairs import clean_response, repair_history
 
@@ -83,11 +84,14 @@ class Request:
 
 @dataclass
 class Sender(AbstractCapability[Any]):
+    """One capability for all that is watched from there, since each slows every step of a run."""
+
     #: Raises if the model may not be asked.
     allow: Callable[[Model], Awaitable[None]]
     request: Request = field(default_factory=Request)
     #: Every response that was paid for, kept or not, until it is counted.
     responses: list[ModelResponse] = field(default_factory=list)
+    enqueued: Enqueued = field(default_factory=Enqueued)
 
     async def before_sending(self, model: Model) -> None:
         try:
@@ -110,6 +114,20 @@ class Sender(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _WatchedTools(toolset, self)
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: Any, handler: Any
+    ) -> Any:
+        self.enqueued.note(ctx.pending_messages or ())
+        return await handler(request_context)
+
+    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
+        self.enqueued.note(ctx.pending_messages or ())
+        return request_context
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        self.enqueued.note(ctx.pending_messages or ())
+        return result
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse

@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 
 from ...errors import ConfigError
-from ...orm.queries import erase_shared
+from ...orm.bulk import erase_shared
 from .. import options, terminal
 from ..database import on_rows
 from ..errors import Status, UsageError

@@ -11,7 +11,7 @@ from .mysql import MySQL
 from .postgresql import PostgreSQL
 from .sqlite import SQLite
 
-__all__ = ["DialectSupport", "required_support", "support_for"]
+__all__ = ["DialectSupport", "cascades", "required_support", "support_for"]
 
 _BY_NAME: dict[str, type[DialectSupport]] = {
     "postgresql": PostgreSQL,
@@ -23,6 +23,11 @@ _BY_NAME: dict[str, type[DialectSupport]] = {
 def support_for(dialect: Dialect) -> DialectSupport:
     """An app may have other databases too. Those get the defaults."""
     return _BY_NAME.get(dialect.name, DialectSupport)(dialect)
+
+
+def cascades(dialect: Dialect) -> bool:
+    """`DialectSupport.cascades`, for what runs with each of the app's inserts."""
+    return _BY_NAME.get(dialect.name, DialectSupport).cascades
 
 
 def required_support(dialect: Dialect) -> DialectSupport:
