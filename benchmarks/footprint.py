@@ -42,16 +42,26 @@ def counting(lab: Lab) -> Iterator[None]:
     lab.server.configure(**{"autovacuum": "on", "pg_stat_statements.track": "none"})
 
 
+def reset(lab: Lab) -> None:
+    lab.server.run("SELECT pg_stat_statements_reset()")
+
+
+def counted(lab: Lab) -> tuple[int, int]:
+    """The statements since `reset`: without BEGIN, COMMIT and ROLLBACK, and with them."""
+    [(statements, commands)] = lab.server.run(_CALLS)
+    return int(statements), int(commands)
+
+
 def measure(lab: Lab, database: Database, referee: Worker, turns: int) -> Footprint:
     """Over real turns of one conversation, after those that fill its window."""
     conversation = referee.call("seed", 0)
     referee.call("time_turns", conversation, WINDOW // 2)
     disk = database.live_bytes()
-    lab.server.run("SELECT pg_stat_statements_reset()")
+    reset(lab)
     wal = lab.server.wal_position()
     referee.call("time_turns", conversation, turns)
     wal = lab.server.wal_position() - wal
-    [(statements, commands)] = lab.server.run(_CALLS)
+    statements, commands = counted(lab)
     disk = database.live_bytes() - disk
     text = turns * (PROMPT_LENGTH + REPLY_LENGTH)
-    return Footprint(int(statements) / turns, int(commands) / turns, wal / turns, disk / text)
+    return Footprint(statements / turns, commands / turns, wal / turns, disk / text)

@@ -90,16 +90,23 @@ def _completion(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chunks(completion: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Of a completion that is text."""
     [choice], usage = completion.pop("choices"), completion.pop("usage")
     text, chunk = choice["message"]["content"], {**completion, "object": "chat.completion.chunk"}
-    size = len(text) // workload.CHUNKS
-    for start in range(0, len(text), size):
-        delta = {"role": "assistant", "content": text[start : start + size]}
-        yield {**chunk, "choices": [{"index": 0, "delta": delta}]}
-    yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    size = workload.REPLY_LENGTH // workload.CHUNKS
+    deltas = [{"content": text[at : at + size]} for at in range(0, len(text or ""), size)]
+    calls = choice["message"].get("tool_calls", ())
+    for delta in (*deltas, *({"tool_calls": [{**call, "index": 0}]} for call in calls)):
+        yield {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
+    yield {
+        **chunk,
+        "choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}],
+    }
     yield {**chunk, "choices": [], "usage": usage}
 
 
 def _text(content: str | list[dict[str, str]] | None) -> str:
-    return content if isinstance(content, str) else "".join(part["text"] for part in content or ())
+    return (
+        content
+        if isinstance(content, str)
+        else "".join(part.get("text", "") for part in content or ())
+    )

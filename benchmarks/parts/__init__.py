@@ -3,4 +3,14 @@
 A new part needs its name here and its pair of markers in docs/benchmarks.md.
 """
 
-PARTS = ("turns", "concurrency", "overhead", "queries", "recall", "queue", "encryption")
+PARTS = (
+    "turns",
+    "features",
+    "concurrency",
+    "waiting",
+    "overhead",
+    "queries",
+    "recall",
+    "queue",
+    "encryption",
+)

@@ -19,8 +19,8 @@ from ..core.protocols import Repository
 from ..errors import Busy, InputError
 from ..memory import facts, notes, recall
 from ..memory.search import Hit
-from ..state.document import Document, reading
-from ..state.encoding import checked_text, dumps, now
+from ..state.document import Document
+from ..state.encoding import checked_text, dumps, now, reading
 from ..state.entry import Entry, added, checked_annotation
 from ..state.fact import Fact
 from ..state.message import Message, Summary, Usage

@@ -11,8 +11,8 @@ from ..errors import InputError, StateError
 from ..files import decode, replace_file
 from ..formats import shapes
 from ..state.codec import is_sealed
-from ..state.document import Document, reading
-from ..state.encoding import MAX_DOCUMENT, now
+from ..state.document import Document
+from ..state.encoding import MAX_DOCUMENT, now, reading
 
 StrPath = str | os.PathLike[str]
 

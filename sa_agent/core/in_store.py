@@ -16,8 +16,8 @@ from typing import Any
 
 from ..errors import LeaseLost, StateError, StoreError
 from ..state.cipher import Cipher
-from ..state.document import reading, to_text
-from ..state.encoding import expect
+from ..state.document import to_text
+from ..state.encoding import expect, reading
 from ..state.record import LogItem
 from .backoff import backoff
 from .in_memory import DocumentRepository

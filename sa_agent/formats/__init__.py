@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..errors import InputError
-from ..state.document import Document, reading
+from ..state.document import Document
+from ..state.encoding import reading
 from ..state.entry import Entry
 from . import shapes
 

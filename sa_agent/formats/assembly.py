@@ -17,8 +17,8 @@ from pydantic_ai.messages import (
 )
 
 from ..state import model_messages
-from ..state.document import Document, reading
-from ..state.encoding import MAX_TEXT, checked_json
+from ..state.document import Document
+from ..state.encoding import MAX_TEXT, checked_json, reading
 from ..state.entry import Entry, answer
 from ..state.message import TOKEN_COUNTS, Summary, ToolCall
 from .source_message import SourceMessage

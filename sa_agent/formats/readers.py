@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from ..errors import StateError
-from ..state.document import Document, reading
-from ..state.encoding import MAX_DEPTH, expect, too_deep
+from ..state.document import Document
+from ..state.encoding import MAX_DEPTH, expect, reading, too_deep
 from . import (
     chat,
     content,

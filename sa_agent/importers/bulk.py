@@ -194,7 +194,8 @@ class _Filling(Conversation):
         def change(state: TurnState) -> None:
             if state.document.seq:
                 raise _taken(lease.repository.label)
-            facts = {**source.facts, **state.document.facts}
+            facts = source.facts.copy()
+            facts.update(state.document.facts)
             edits.replace_with(state, replace(source, facts=facts))
 
         await lease.edit(change)

@@ -14,8 +14,7 @@ from ..api import snapshots
 from ..errors import InputError, StateError
 from ..files import encoding_of, is_sqlite
 from ..formats import shapes
-from ..state.document import reading
-from ..state.encoding import MAX_DOCUMENT
+from ..state.encoding import MAX_DOCUMENT, reading
 from .source_conversation import SourceConversation
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -40,15 +42,24 @@ def require(spec: Spec) -> None:
 
 
 def live(repository: Repository, document: Document) -> dict[str, Fact]:
-    shared = shared_facts_of(repository)
-    held = [*document.facts.values(), *(shared.all() if shared else ())]
-    latest = {fact.key: fact for fact in sorted(held, key=lambda fact: fact.updated_at)}
-    return {key: latest[key] for key in sorted(latest) if is_live(latest[key])}
+    return dict(sorted((fact.key, fact) for fact in newest_first(repository, document)))
+
+
+def newest_first(
+    repository: Repository, document: Document, likely: int | None = None
+) -> Iterator[Fact]:
+    """The live ones, read as they are asked for. ``likely`` is a guess at how many will be."""
+    shared, seen = shared_facts_of(repository), set[str]()
+    sources = shared.newest_first(likely) if shared else (), document.facts.newest_first()
+    for fact in heapq.merge(*sources, key=lambda fact: fact.updated_at, reverse=True):
+        if fact.key not in seen and is_live(fact):
+            yield fact
+        seen.add(fact.key)
 
 
 def remember(fact: Fact, repository: Repository, state: TurnState) -> None:
     document, shared = state.document, shared_facts_of(repository)
-    document.facts = {key: held for key, held in document.facts.items() if is_live(held)}
+    document.facts.drop_expired()
     earlier = document.facts.pop(fact.key, None)
     if earlier:
         fact = replace(fact, created_at=earlier.created_at)

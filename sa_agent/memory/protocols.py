@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Protocol
 
 from ..core.protocols import Repository
@@ -43,7 +44,8 @@ class Index(Protocol):
 class SharedFacts(Protocol):
     """The facts of a row's owner. Used within a reader or a change."""
 
-    def all(self) -> list[Fact]: ...
+    def newest_first(self, likely: int | None) -> Iterator[Fact]:
+        """The others are read only if more than the ``likely`` are asked for. Some come twice."""
 
     def put(self, fact: Fact) -> bool:
         """False if the row has no owner to share with."""

@@ -34,7 +34,8 @@ from ..sql.dialects.mysql import statement_size
 from ..sql.history import HistoryTable, to_entry
 from ..sql.names import FULL_NAMES, MESSAGES, possible_names
 from ..sql.tables import Key, by_key, key_parameters
-from ..state.document import Document, reading, to_text
+from ..state.document import Document, to_text
+from ..state.encoding import reading
 
 COLUMNS = ("data", "data_revision", "data_lease")
 

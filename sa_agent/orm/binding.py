@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, inspect, select
+from sqlalchemy import Column, Connection, Row, Select, inspect, select
 from sqlalchemy.orm import InstanceState, Mapper
 
 from ..core.outbox import ConversationId
@@ -105,11 +105,6 @@ class Binding:
         return self.claim.where(self.statements.free).with_for_update(
             key_share=True, skip_locked=True
         )
-
-    @cached_property
-    def first_write(self) -> Callable[[ColumnElement[bool]], Select[Any]]:
-        """Gives `locking_claim` on one more condition: that the transaction has yet to write."""
-        return cache(self.locking_claim.where)
 
     def can_compare(self, row: Any, everything: bool) -> bool:
         """Whether `agrees` covers the row's usual columns; or all that it has loaded."""

@@ -51,11 +51,10 @@ def lock(repository: Repository, transactions: Transactions, binding: Binding) -
 
 
 def _lock_as_first_write(transactions: Transactions, binding: Binding) -> Row[Any] | None:
-    assert transactions.dialect.is_unwritten is not None
-    statement = binding.first_write(transactions.dialect.is_unwritten)
-    locked = transactions.connection().execute(statement, transactions.key).first()
-    transactions.settle(is_unwritten=locked is not None)
-    return locked
+    statement = transactions.dialect.as_first_write(binding.locking_claim)
+    found = transactions.connection().execute(statement, transactions.key).one()
+    transactions.settle(is_unwritten=found.is_first)
+    return found if found.free else None
 
 
 def request_cancel(transactions: Transactions, statements: Statements, wait: float) -> bool:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from ..sql.dialects.base import RowMissing
 from ..state.cipher import key_id_of
 from ..state.codec import Codec
-from ..state.document import SEALED, Document, Tail, reading
+from ..state.document import SEALED, Document, Tail
+from ..state.encoding import reading
 from ..state.entry import Entry
 from ..state.query import Query
 from .statements import Statements

@@ -69,7 +69,7 @@ def store(mapper: Mapper[Any], connection: Connection, state: InstanceState[Any]
         )
     document = codec.opened(document)
     if sink := spec.sink:
-        owner = state.dict.get(spec.config.owner)
+        owner = spec.config.owner and state.dict.get(spec.config.owner)
         conversation = binding.conversation_id(key, binding.tenant(connection), owner)
         facts = map(remembered, document.facts.values())
         records = records_of(conversation, document.messages, facts, 0)

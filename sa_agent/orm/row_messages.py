@@ -9,7 +9,8 @@ from typing import Any
 from ..core.protocols import no_such_message
 from ..sql.history import HistoryTable, to_entry
 from ..state.codec import Codec, annotated, is_sealed
-from ..state.document import Document, reading
+from ..state.document import Document
+from ..state.encoding import reading
 from ..state.entry import Entry
 from ..state.query import Query
 from .transactions import Transactions

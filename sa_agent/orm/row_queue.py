@@ -19,7 +19,8 @@ from ..sql.dialects.base import OUTAGES, RowMissing
 from ..sql.expressions import DatabaseNow
 from ..sql.tables import key_values
 from ..state.cipher import Cipher
-from ..state.document import Changes, Document, reading
+from ..state.document import Changes, Document
+from ..state.encoding import reading
 from ..state.queued import QueuedStatus
 from . import sizes
 from .binding import Binding

@@ -102,7 +102,7 @@ class Transactions:
         """
         self.wrote, self.trace, self._connection, self._refreshed = False, None, None, False
         self._writing, self._joins_tools = write, joins_tools
-        self.is_presumed = presumes and self.dialect.is_unwritten is not None
+        self.is_presumed = presumes and self.dialect.locks_as_first_write
         return self
 
     def __enter__(self) -> None:

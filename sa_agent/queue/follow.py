@@ -13,8 +13,8 @@ from typing import Any
 from ..config import AgentConfig
 from ..core.lease import Lease
 from ..errors import Busy, ConfigError, mentioning
-from ..state.document import Document, reading
-from ..state.encoding import now
+from ..state.document import Document
+from ..state.encoding import now, reading
 from .protocols import Status, queue_of
 from .replay import Followed, Replay
 

@@ -33,8 +33,8 @@ from sqlalchemy.orm import Mapper, deferred
 from ..errors import ConfigError
 from ..state import codec, quotes
 from ..state.cipher import CLEAR, Cipher
-from ..state.document import SEALED, Document, reading
-from ..state.encoding import dumps, pack, unpack, without_empty
+from ..state.document import SEALED, Document
+from ..state.encoding import dumps, pack, reading, unpack, without_empty
 from ..state.entry import Entry
 from ..state.message import COST_PLACES, COUNTS, ToolCall, Usage
 from ..state.query import Query

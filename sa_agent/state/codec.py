@@ -13,8 +13,8 @@ from typing import Any
 
 from . import quotes
 from .cipher import PREFIX, Cipher, key_id_of
-from .document import SEALED, Document, reading
-from .encoding import digest, without_empty
+from .document import SEALED, Document
+from .encoding import digest, reading, without_empty
 from .entry import Entry
 from .query import Query
 

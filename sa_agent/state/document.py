@@ -5,8 +5,7 @@ from __future__ import annotations
 import bisect
 import json
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
@@ -16,9 +15,9 @@ from ..approval import Approval
 from ..errors import InputError, StateError
 from .approval import StoredApproval
 from .deferred import StoredDeferred
-from .encoding import MAX_DOCUMENT, dumps, expect, pack, read_time, unpack, without_empty
+from .encoding import MAX_DOCUMENT, dumps, expect, pack, read_time, reading, unpack, without_empty
 from .entry import Entry
-from .fact import Fact, Note, dump_fact, load_fact
+from .fact import Note, OwnFacts
 from .message import Summary, Usage, dump_usage, load_usage, load_withheld
 from .open_turn import OpenTurn
 from .receipts import Receipts
@@ -100,7 +99,7 @@ class Document:
     deferred: list[StoredDeferred] = field(default_factory=list)
     summary: Summary | None = None
     #: The row's own facts. Those of an owner are in a table.
-    facts: dict[str, Fact] = field(default_factory=dict)
+    facts: OwnFacts = field(default_factory=OwnFacts)
     #: Whether a history table holds messages of this conversation.
     in_table: bool = False
     #: Whether any of the messages may be superseded.
@@ -121,7 +120,7 @@ class Document:
             self,
             approvals=list(self.approvals),
             deferred=list(self.deferred),
-            facts=dict(self.facts),
+            facts=self.facts.copy(),
             messages=list(self.messages),
             changes=self.changes.copy(),
         )
@@ -197,7 +196,7 @@ class Document:
             "approvals": [request.dump() for request in self.approvals],
             "deferred": [held.dump() for held in self.deferred],
             "summary": self.summary and _dump_summary(self.summary),
-            "facts": [dump_fact(fact) for fact in self.facts.values()],
+            "facts": self.facts.dump(),
             "in_table": int(self.in_table),
             "superseded": int(self.has_superseded),
             # The rest are never read back. They are what SQL expressions test.
@@ -228,7 +227,7 @@ class Document:
                 approvals=[StoredApproval.load(item) for item in stored.get("approvals", ())],
                 deferred=[StoredDeferred.load(item) for item in stored.get("deferred", ())],
                 summary=_load_summary(stored["summary"]) if "summary" in stored else None,
-                facts={fact.key: fact for fact in map(load_fact, stored.get("facts", ()))},
+                facts=OwnFacts.load(stored.get("facts", ()), label),
                 in_table=bool(stored.get("in_table")),
                 has_superseded=bool(stored.get("superseded")),
                 receipts=Receipts.load(stored.get("receipts")),
@@ -242,20 +241,6 @@ class Document:
             if any(one >= other for one, other in pairwise(numbers)):
                 raise ValueError("its messages are out of order")
             return document
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Report whatever damaged JSON makes a reader raise as one error."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:300]
-        raise StateError(
-            f"The saved state of {label} is damaged ({cause}). Nothing was changed."
-        ) from error
-    except RecursionError:
-        raise StateError(f"The saved state of {label} is nested too deeply to read.") from None
 
 
 def milliseconds(at: datetime) -> int:

@@ -10,10 +10,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, StateError
 
 MAX_DEPTH = 100
 MAX_TEXT = 4_000_000
@@ -145,6 +147,20 @@ def as_utc(moment: datetime) -> datetime:
 
 def read_time(text: str) -> datetime:
     return as_utc(datetime.fromisoformat(text))
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Report whatever damaged JSON makes a reader raise as one error."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:300]
+        raise StateError(
+            f"The saved state of {label} is damaged ({cause}). Nothing was changed."
+        ) from error
+    except RecursionError:
+        raise StateError(f"The saved state of {label} is nested too deeply to read.") from None
 
 
 def expect(value: Any, kind: Any, name: str) -> Any:

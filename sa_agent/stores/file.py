@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from ..errors import ConfigError, StateError
 from ..files import decode, replace_file
-from ..state.document import reading
-from ..state.encoding import MAX_DEPTH, MAX_DOCUMENT, digest, expect, too_deep
+from ..state.encoding import MAX_DEPTH, MAX_DOCUMENT, digest, expect, reading, too_deep
 from ..state.record import Record
 from . import yaml_text
 from .locked_file import LockedFile

@@ -24,8 +24,7 @@ from ..memory import facts, prompts
 from ..memory.protocols import index_of
 from ..memory.recall import Recaller, for_prompt
 from ..state import model_messages, withholding
-from ..state.document import reading
-from ..state.encoding import dumps, pack
+from ..state.encoding import dumps, pack, reading
 from ..state.entry import Entry, note
 from ..state.message import Summary
 from ..state.reply import Reply, reply_from
@@ -142,7 +141,7 @@ class Turn:
         earlier = window.earlier(repository, past, state.begins_at, limit, model)
         self._history = History(self._lease, state, model, earlier)
         if budget := spec.facts:
-            known = facts.live(repository, document).values()
+            known = facts.newest_first(repository, document, prompts.likely_facts(budget.tokens))
             self._history.facts = prompts.facts_block(known, budget.tokens)
         with reading(repository.label):
             self._history.before()

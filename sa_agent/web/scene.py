@@ -13,8 +13,7 @@ from ..core.lease import Lease
 from ..queue.follow import first_unsure
 from ..queue.protocols import Item, required_queue
 from ..queue.replay import is_answer, may_change, merged, pieces_of
-from ..state.document import reading
-from ..state.encoding import dumps, now, unpack
+from ..state.encoding import dumps, now, reading, unpack
 from ..state.entry import Entry
 from ..state.message import Attachment
 from ..state.query import Query

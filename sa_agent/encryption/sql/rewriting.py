@@ -11,7 +11,7 @@ from ...sql.expressions import key_id_in
 from ...sql.history import to_entry
 from ...sql.tables import Key, by_key
 from ...state.codec import Codec
-from ...state.document import reading
+from ...state.encoding import reading
 from .usage import Tables
 
 #: The most messages, and the most passages, for which the row is held at a time.

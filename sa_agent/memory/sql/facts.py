@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, select, update
+from sqlalchemy import Connection, Table, delete, func, select, update
 
 from ...sql.dialects import required_support
 from ...sql.expressions import same
 from ...state.cipher import CLEAR, Cipher, key_id_of
-from ...state.document import reading
-from ...state.encoding import digest, dumps, now, pack, unpack
+from ...state.encoding import digest, dumps, now, pack, reading, unpack
 from ...state.fact import Fact, is_live
 from .owner import Owner
 
 _UPDATED = ("name", "value", "metadata", "updated_at", "expires_at")
 _TIMES = ("created_at", "updated_at", "expires_at")
+_AGE = attrgetter("updated_at", "digest")
 
 
 class OwnersFacts:
@@ -33,8 +35,8 @@ class OwnersFacts:
             return None
         return FactsTable(self._table, self._transactions.connection(), owner, self._owner.cipher)
 
-    def all(self) -> list[Fact]:
-        return list(held.select().values()) if (held := self._held()) else []
+    def newest_first(self, likely: int | None) -> Iterator[Fact]:
+        return held.newest_first(likely) if (held := self._held()) else iter(())
 
     def put(self, fact: Fact) -> bool:
         if held := self._held():
@@ -60,6 +62,17 @@ class FactsTable:
     def select(self, *conditions: Any) -> dict[str, Fact]:
         """By digest."""
         return {row.digest: self._fact(row) for row in self._rows(*conditions)}
+
+    def newest_first(self, likely: int | None) -> Iterator[Fact]:
+        """Only times are sorted in SQL, since MySQL runs out of memory on sorting long texts."""
+        at, rows = self._table.c.updated_at, None
+        if likely:
+            times = select(at).where(same(self._table.c.owner, self._owner))
+            newest = times.order_by(at.desc()).limit(likely).subquery()
+            rows = self._rows(at >= select(func.min(newest.c.updated_at)).scalar_subquery())
+            yield from map(self._fact, sorted(rows, key=_AGE, reverse=True))
+        if rows is None or len(rows) >= (likely or 0):
+            yield from map(self._fact, sorted(self._rows(), key=_AGE, reverse=True))
 
     def _rows(self, *conditions: Any) -> list[Any]:
         query = select(self._table).where(same(self._table.c.owner, self._owner), *conditions)

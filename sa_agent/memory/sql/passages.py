@@ -27,7 +27,7 @@ from ...sql.history import HistoryTable, to_entry
 from ...sql.tables import Key, by_key, key_values
 from ...state.cipher import Cipher
 from ...state.codec import opened_entry
-from ...state.document import reading
+from ...state.encoding import reading
 from ...state.entry import Entry
 from ...state.fact import Note
 from ...state.query import Query

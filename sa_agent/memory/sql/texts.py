@@ -10,8 +10,7 @@ from sqlalchemy import ColumnElement, Row, Select, select
 
 from ...sql.history import HistoryTable, unsealed
 from ...state.cipher import CLEAR, PREFIX, Cipher, key_id_of
-from ...state.document import reading
-from ...state.encoding import dumps, pack, unpack
+from ...state.encoding import dumps, pack, reading, unpack
 from ..search import MESSAGE
 from .tables import RecallTables
 

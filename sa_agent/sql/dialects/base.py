@@ -140,8 +140,8 @@ class DialectSupport:
     #: Whether a lone SELECT costs a BEGIN and a ROLLBACK, which AUTOCOMMIT spares at no cost.
     sends_begin = False
     has_row_security = False
-    #: True for as long as `has_written` is not, where asking that takes a statement.
-    is_unwritten: ClassVar[ColumnElement[bool] | None] = None
+    #: Whether it has `as_first_write`, which spares the statement of `has_written`.
+    locks_as_first_write = False
     #: What using a connection may raise. SQLAlchemy does not wrap all that comes while it connects.
     errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
     vectors: VectorSupport | None = None
@@ -194,6 +194,10 @@ class DialectSupport:
     def has_written(self, connection: Connection) -> bool:
         """Whether the database knows of a write that did not pass through SQLAlchemy."""
         return False
+
+    def as_first_write(self, locking: Select[Any]) -> Select[Any]:
+        """One row: whether nothing was written before, and only then what ``locking`` finds."""
+        raise NotImplementedError
 
     def autocommits(self, connection: Connection) -> bool:
         raw = connection.connection.dbapi_connection

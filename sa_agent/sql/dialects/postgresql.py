@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Index,
     Insert,
     Row,
+    Select,
     Table,
     Update,
     bindparam,
@@ -25,6 +27,7 @@ from sqlalchemy import (
     literal,
     select,
     text,
+    true,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
@@ -91,10 +94,8 @@ class PostgreSQL(DialectSupport):
         number_in_text="CASE WHEN strpos({0}, '\"sa_agent\"') > 0 AND right({0}, 1) = '}}' "
         "THEN CAST(CAST({0} AS JSONB) #>> '{{{2}}}' AS NUMERIC) END",
     )
-    inserts_from_update = sends_begin = True
+    inserts_from_update = locks_as_first_write = sends_begin = True
     has_row_security = True
-    # As a subquery it is asked once, before the row is locked, which is itself a write.
-    is_unwritten = select(func.pg_current_xact_id_if_assigned()).scalar_subquery().is_(None)
 
     _WRITTEN = text("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")
     _MINE = text("SELECT CAST(CAST(pg_current_xact_id_if_assigned() AS TEXT) AS BIGINT)")
@@ -175,6 +176,9 @@ class PostgreSQL(DialectSupport):
     def has_written(self, connection: Connection) -> bool:
         return bool(connection.scalar(self._WRITTEN))
 
+    def as_first_write(self, locking: Select[Any]) -> Select[Any]:
+        return _as_first_write(locking)
+
     def is_contention(self, error: Any) -> bool:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
         if error.args and isinstance(error.args[0], dict):  # pg8000 gives the server's fields
@@ -218,6 +222,15 @@ class PostgreSQL(DialectSupport):
         self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
     ) -> ColumnElement[bool]:
         return passages.c.terms.bool_op("@@")(_any_of(terms))
+
+
+@lru_cache(maxsize=256)
+def _as_first_write(locking: Select[Any]) -> Select[Any]:
+    """It is asked once and first, since even a lock that finds no row may count as a write."""
+    asking = select(func.pg_current_xact_id_if_assigned().is_(None).label("is_first"))
+    before = asking.cte("sa_agent_before").prefix_with("MATERIALIZED")
+    found = locking.where(before.c.is_first).correlate(before).lateral("sa_agent_found")
+    return select(before.c.is_first, *found.c).select_from(before.outerjoin(found, true()))
 
 
 def _any_of(terms: Sequence[str]) -> ColumnElement[Any]:
