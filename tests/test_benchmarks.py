@@ -11,8 +11,9 @@ from benchmarks import BrokenRun, archive, model, page, plans
 from benchmarks.app import ACTIONS, App
 from benchmarks.contenders import COLUMN_SYNC, TABLE_ASYNC, TABLE_SYNC, Kind
 from benchmarks.database import Database
-from benchmarks.parts import PARTS, queries
+from benchmarks.parts import PARTS, features, queries
 from benchmarks.referee import Referee
+from sa_agent.testing import ScriptedModel, use_model
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +75,16 @@ def test_a_part_rewrites_only_its_own_figures(part):
     once = page.with_figures(published, part, "first figures")
     assert page.with_figures(once, part, "new figures") == once.replace("first fig", "new fig")
     assert all(f"<!-- /{other} -->" in once for other in PARTS)
+
+
+def test_each_features_turn_goes_as_scripted(database, model_url, monkeypatch):
+    monkeypatch.setattr(features, "FACTS", 3)
+    monkeypatch.setattr(features, "PDF_BYTES", 100)
+    bench = features.Bench(database)
+    with features.answered_by(model_url):
+        for measured, _ in features.pairs().values():
+            bench.seed(measured)
+        measured.wants_tool = False
+        with use_model(features.Support, ScriptedModel("short", cost="0.01")), pytest.raises(BrokenRun):
+            bench.turn(measured)
+    bench.engine.dispose()

@@ -5,6 +5,7 @@ import random
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -174,11 +175,15 @@ class Bench:
         return seconds
 
 
+def answered_by(model_url: str) -> AbstractContextManager[Any]:
+    provider = OpenAIProvider(base_url=model_url, api_key=API_KEY)
+    return use_model(Support, OpenAIChatModel(workload.MODEL, provider=provider))
+
+
 def measure(lab: Lab) -> Report:
     database, compared, order = lab.new_database(), pairs(), random.Random(0)
-    provider = OpenAIProvider(base_url=lab.model_url(), api_key=API_KEY)
     bench, subjects = Bench(database), [each for pair in compared.values() for each in pair]
-    with use_model(Support, OpenAIChatModel(workload.MODEL, provider=provider)):
+    with answered_by(lab.model_url()):
         for subject in subjects:
             bench.seed(subject)
         database.run("ANALYZE")

@@ -5,7 +5,16 @@ import pytest
 from sqlalchemy import ForeignKey, String, select
 from sqlalchemy.orm import Mapped, mapped_column, object_session
 
-from sa_agent import Agent, ConfigError, Facts, InputError, ToolContext, acts_as_agent, tool
+from sa_agent import (
+    Agent,
+    ConfigError,
+    Facts,
+    InputError,
+    StateError,
+    ToolContext,
+    acts_as_agent,
+    tool,
+)
 from sa_agent.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.core
@@ -177,6 +186,31 @@ def test_the_newest_facts_fill_the_budget():
         ["a", "b"],
         [],
     )
+
+
+@pytest.mark.parametrize("length", [1, 60], ids=["more than guessed", "fewer than guessed"])
+def test_of_many_facts_the_newest_are_shown_whoever_holds_them(app, length):
+    ticket = app.ticket(facts=Facts(tokens=100), owner="customer_id")
+    value, expired = "x" * length, datetime.now(UTC) - timedelta(days=1)
+    ticket.agent.remember("hid", "the row's own")
+    ticket.customer_id = 7
+    object_session(ticket).commit()
+    for number in range(60):
+        ticket.agent.remember(f"{number:02}", value)
+    app.another(2, customer_id=7).agent.remember("hid", "over", expires=expired)
+    ticket.ask("Hello")
+    room = 100 // (len(f'{{"00":"{value}"}}') // 4 + 1)
+    shown = app.model.requests[-1].instructions.splitlines()[1:]
+    assert shown == [f'{{"{number:02}":"{value}"}}' for number in range(60 - room, 60)]
+
+
+def test_a_damaged_fact_is_a_state_error(one_app):
+    one_app.ticket(facts=True).agent.remember("a", 1)
+    one_app.sql("UPDATE tickets SET data = json_remove(data, '$.facts[0].value')")
+    ticket = one_app.load()
+    for read in (ticket.agent.facts, lambda: ticket.ask("Hello")):
+        with pytest.raises(StateError, match="Ticket 1 is damaged"):
+            read()
 
 
 def test_the_model_is_told_when_a_fact_could_never_be_shown():

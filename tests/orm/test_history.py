@@ -241,14 +241,14 @@ def test_deleting_a_row_deletes_its_messages(table_app):
 
 
 @pytest.mark.parametrize("kind", ["psycopg-table", "asyncpg-table"])
-def test_a_turn_takes_six_statements_and_the_document_stays_small(make_app, kind):
+def test_a_turn_takes_five_statements_and_the_document_stays_small(make_app, kind):
     app, statements = make_app(kind), []
 
     def measure():
         app.ticket(window=20).agent.add(said(f"m{n}") for n in range(500))
         event.listen(app.engine, "before_cursor_execute", lambda *a: statements.append(a[2]))
         app.load().ask("Next")
-        assert len(statements) == 6
+        assert len(statements) == 5
         assert len(app.stored()[0][0]) < 300
 
     app.run(measure)

@@ -79,6 +79,20 @@ def test_a_locking_read_and_a_write_behind_sqlalchemys_back_are_the_callers_work
         assert app.texts() == []
 
 
+@pytest.mark.parametrize("level", ["READ COMMITTED", "SERIALIZABLE"])
+def test_a_write_behind_sqlalchemys_back_counts_for_every_kind_of_commit(make_app, level):
+    app = make_app("psycopg-column", isolation_level=level)
+    ticket = app.ticket()
+    session = object_session(ticket)
+    session.connection().connection.cursor().execute("UPDATE tickets SET balance = 1")
+    with pytest.raises(ConfigError, match="changes of yours"):
+        ticket.ask("refused", commit="strict")
+    assert app.all(select(app.Ticket.balance)) == [100]
+    ticket.ask("kept", commit=True)
+    session.rollback()
+    assert (app.all(select(app.Ticket.balance)), app.texts()) == ([1], ["kept", "ok"])
+
+
 def test_plain_reads_are_not_the_callers_work(app):
     ticket = app.ticket()
     session = object_session(ticket)

@@ -7,6 +7,7 @@ import pytest
 _WHERE = {
     "heartbeat": ["core.lease.HEARTBEAT"],
     "save_patience": ["core.lease.PATIENCE"],
+    "trust_in_line": ["core.line._TRUST"],
     "mem0_patience": ["stores.mem0.versions.PATIENCE"],
     "document_size": [
         "state.document.MAX_DOCUMENT",

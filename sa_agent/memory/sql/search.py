@@ -14,7 +14,7 @@ from ...sql.history import metadata_in, to_entry, unsealed
 from ...sql.tables import has_key
 from ...state.cipher import CLEAR, Cipher
 from ...state.codec import opened_entry
-from ...state.encoding import reading
+from ...state.encoding import reading as decoding
 from ...state.entry import Entry
 from ..notes import without_key
 from ..ranking import reading
