@@ -85,6 +85,9 @@ def test_each_features_turn_goes_as_scripted(database, model_url, monkeypatch):
         for measured, _ in features.pairs().values():
             bench.seed(measured)
         measured.wants_tool = False
-        with use_model(features.Support, ScriptedModel("short", cost="0.01")), pytest.raises(BrokenRun):
+        with (
+            use_model(features.Support, ScriptedModel("short", cost="0.01")),
+            pytest.raises(BrokenRun),
+        ):
             bench.turn(measured)
     bench.engine.dispose()

@@ -74,7 +74,7 @@ def _without_copies(repository: Repository, document: Document, entry: Entry) ->
         new = old = found[seq]
         follows_it &= old.role != "assistant" and old.turn == entry.turn
         if follows_it:
-            new = replace(new, marks={k: v for k, v in new.marks.items() if k != "output"})
+            new = new.unmarked("output")
         if follows_it and old.outcome == "retried":  # which quotes what was wrong
             new = redacted(new)
         recorded = _recorded_calls(old)
@@ -89,7 +89,7 @@ def _without_copies(repository: Repository, document: Document, entry: Entry) ->
 
 def _recorded_calls(outcome: Entry) -> list[ToolCall]:
     """The call that this is the outcome of: as it was asked, and as it ran."""
-    record = outcome.metadata.get("approval") or outcome.metadata.get("deferred")
+    record = outcome.record
     if outcome.role == "user" or not (outcome.key and record):
         return []
     versions = (record[name] for name in ("asked_args", "shown_args", "args") if name in record)

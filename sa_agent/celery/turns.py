@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..api.conversation import Conversation
@@ -92,6 +91,4 @@ class Job(Attendant):
         """An interruption ends this job, and not the one that it was helping."""
         is_final = not (may_pass(error) or (self.helping and is_interruption(error)))
         if is_final and state.document.turn and state.entries:
-            prompt = state.entries[0]
-            marks = {name: mark for name, mark in prompt.marks.items() if name != "job"}
-            state.rewrite(replace(prompt, marks=marks))
+            state.rewrite(state.entries[0].unmarked("job"))

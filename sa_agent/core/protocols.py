@@ -175,7 +175,7 @@ def entry_at(repository: Repository, document: Document, seq: int) -> Entry:
 
 
 def no_such_message(label: str, seq: int) -> InputError:
-    return InputError(f"{label} has no message {seq}.")
+    return InputError(f"{label} has no message {seq}. messages() gives the seq of each.")
 
 
 def reentered(label: str) -> Reentered:

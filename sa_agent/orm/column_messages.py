@@ -13,6 +13,7 @@ from ..state.document import SEALED, Document, Tail
 from ..state.encoding import reading
 from ..state.entry import Entry
 from ..state.query import Query
+from . import sizes
 from .statements import Statements
 from .transactions import Transactions
 
@@ -73,14 +74,13 @@ class ColumnMessages:
             for each in filter(None, [key, self.codec.stored_key(key)])
         )
 
-    def can_append(self, document: Document) -> bool:
-        """Whether the next save leaves the stored messages as they are."""
+    def prepare_save(self, document: Document) -> None:
+        """Make it whole, unless the save has only to add its messages to the stored ones."""
         tail, changes = document.tail, document.changes
         assert tail is not None
-        return not (changes.dropped or changes.rekeyed) and self.codec.writes_as(tail.key_id)
-
-    def make_whole(self, document: Document) -> None:
-        document.messages, document.tail = self.select(document, Query(superseded=True)), None
+        only_adds = not (changes.dropped or changes.rekeyed) and self.codec.writes_as(tail.key_id)
+        if not (only_adds and sizes.has_room(self.transactions, document, tail)):
+            document.messages, document.tail = self.select(document, Query(superseded=True)), None
 
 
 def _with_changes(document: Document, tail: Tail) -> list[Entry]:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine, Executable, Row
+from sqlalchemy import Engine, Executable, Row, Update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
@@ -24,7 +24,7 @@ from ..state.document import Changes, Document, to_text
 from ..state.encoding import dumps, now
 from ..state.record import LogItem
 from ..state.turn_state import TurnState
-from . import announced, claiming, kept, sizes, statements, tool_step
+from . import announced, claiming, kept, sizes, tool_step
 from .binding import Binding
 from .fence import Fence
 from .lost_commit import Trace
@@ -32,6 +32,9 @@ from .row_reader import RowReader
 from .transaction_end import on_transaction_end
 
 T = TypeVar("T")
+
+#: The characters from which it matters how the database compresses a document.
+_COMPRESSED = 8000
 
 
 class RowRepository(RowReader):
@@ -215,58 +218,24 @@ class RowRepository(RowReader):
 
     def _write(self, document: Document, *, hold: bool) -> None:
         """The document, and with it the history table, the index, the queue and the outbox."""
-        transactions, schema, history = self._transactions, self._schema, self._schema.history
+        transactions, history = self._transactions, self._schema.history
         if transactions.joined:
             transactions.session.flush()
         connection, key, had = transactions.connection(), transactions.key, self.holding
         if history:
             history.keep_annotations(connection, key, document, self.codec.cipher)
-        if document.tail and not (
-            self._column.can_append(document) and sizes.has_room(transactions, document)
-        ):
-            self._column.make_whole(document)
-        changes, entries, tail = document.take_changes(), document.messages, document.tail
-        # None stands for all: rows that no document has claimed were left by a deleted row.
-        spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
+        if document.tail:
+            self._column.prepare_save(document)
+        changes, entries = document.take_changes(), document.messages
         self._prepare_index(changes)
-        rows = schema.message_rows(key, entries, self.codec)
-        if history:
-            document.messages, document.in_table = [], True
-        receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)
-        self._fence = replace(self._fence, receipts=receipts)
-        stored = {**self.codec.stored(document, erased=changes.erased), "receipts": receipts.dump()}
-        added = "".join(f",{dumps(each)}" for each in stored.pop("messages")) if tail else ""
-        text = to_text(stored, self.label)
-        size = tail.size + len(added) if tail else len(text)
-        sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
-
-        is_one_more = len(rows) == 1 and not spans and size < statements.LARGE
-        with_message = self._statements.save_with_message if is_one_more else None
-        if with_message is not None and transactions.dialect.inserts_from_update:
-            message = {f"m_{name}": value for name, value in rows[0].items()}
-            self._update(with_message, {"new_data": text, **message}, hold=hold)
+        if document.tail:
+            self._append(document, changes, hold=hold)
         else:
-            save = self._statements.save_unnoticed if changes.rekeyed else self._statements.save
-            values = {"new_data": text}
-            if tail:
-                save, values["new_messages"] = self._statements.append, added
-                document.tail = replace(tail, entries=[*tail.entries, *entries], size=size)
-                document.messages = []
-            if size >= statements.LARGE:
-                save = transactions.dialect.for_large_value(connection, save)
-            self._update(save, values, hold=hold)
-            if history:
-                for span in spans:
-                    schema.delete_messages(connection, key, span)
-                history.insert(connection, rows)
+            self._rewrite(document, changes, hold=hold)
         if self.index:
             self.index.add(entries, changes.notes)
         if self.queue:
             self.queue.follow_save(document, changes, had=had, hold=hold)
-        sizes.advise_table(schema, size, self.label)
-
-        value = stored if schema.holds_json else text
-        self._written[schema.attributes[0]] = kept.UNKNOWN if tail else value
         if transactions.joined:
             pending = [held.approval for held in document.approvals if not held.decision]
             new = [approval for approval in pending if approval.id not in self._approvals]
@@ -274,6 +243,55 @@ class RowRepository(RowReader):
         if not hold and self._binding.on_update and self._row in transactions.session:
             transactions.session.refresh(self._row, self._binding.on_update)
         self._send(changes, document.last_turn)
+
+    def _rewrite(self, document: Document, changes: Changes, *, hold: bool) -> None:
+        """All of the column, and what is new in the history table."""
+        transactions, schema, statements = self._transactions, self._schema, self._statements
+        # None stands for all: rows that no document has claimed were left by a deleted row.
+        spans: list[tuple[int, int] | None] = [*changes.dropped] if document.in_table else [None]
+        rows = schema.message_rows(transactions.key, document.messages, self.codec)
+        if schema.history:
+            document.messages, document.in_table = [], True
+        text = to_text(stored := self._stored(document, changes), self.label)
+        sizes.check_statements(transactions, [[text], *(row.values() for row in rows)])
+        self._written[schema.attributes[0]] = stored if schema.holds_json else text
+
+        is_one_more = len(rows) == 1 and not spans and len(text) < _COMPRESSED
+        with_message = statements.save_with_message if is_one_more else None
+        if with_message is not None and transactions.dialect.inserts_from_update:
+            message = {f"m_{name}": value for name, value in rows[0].items()}
+            self._update(with_message, {"new_data": text, **message}, hold=hold)
+            return
+        save = statements.save_unnoticed if changes.rekeyed else statements.save
+        self._update(self._for_size(save, len(text)), {"new_data": text}, hold=hold)
+        if schema.history:
+            connection = transactions.connection()
+            for span in spans:
+                schema.delete_messages(connection, transactions.key, span)
+            schema.history.insert(connection, rows)
+
+    def _append(self, document: Document, changes: Changes, *, hold: bool) -> None:
+        """The new messages to those in the column, and all else that it holds."""
+        stored, tail = self._stored(document, changes), document.tail
+        assert tail is not None
+        added = "".join(f",{dumps(message)}" for message in stored.pop("messages"))
+        values, size = {"new_data": dumps(stored), "new_messages": added}, tail.size + len(added)
+        sizes.check_statements(self._transactions, [values.values()])
+        self._update(self._for_size(self._statements.append, size), values, hold=hold)
+        document.tail = replace(tail, entries=[*tail.entries, *document.messages], size=size)
+        document.messages = []
+        self._written[self._schema.attributes[0]] = kept.UNKNOWN
+
+    def _stored(self, document: Document, changes: Changes) -> dict[str, Any]:
+        receipts = self._fence.receipts.with_one_for(abs(self._fence.revision) + 1)
+        self._fence = replace(self._fence, receipts=receipts)
+        return {**self.codec.stored(document, erased=changes.erased), "receipts": receipts.dump()}
+
+    def _for_size(self, save: Update, size: int) -> Update:
+        if size < _COMPRESSED:
+            return save
+        sizes.advise_table(self._schema, size, self.label)
+        return self._transactions.dialect.for_large_value(self._transactions.connection(), save)
 
     def _move_lease(self, *, hold: bool) -> None:
         self._update(self._statements.move_lease, {}, hold=hold, revisions=0)

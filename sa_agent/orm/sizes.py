@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from ..errors import InputError
 from ..sql.dialects.mysql import statement_size
-from ..state.document import Document
+from ..state.document import Document, Tail
 from ..state.encoding import MAX_DOCUMENT, dumps
 from .schema import AgentSchema
 from .transactions import Transactions
@@ -37,11 +37,9 @@ def check_statements(transactions: Transactions, rows: Iterable[Iterable[Any]]) 
             )
 
 
-def has_room(transactions: Transactions, document: Document) -> bool:
+def has_room(transactions: Transactions, document: Document, tail: Tail) -> bool:
     """Whether one with a tail is far from every limit, so that its exact size does not matter."""
-    assert document.tail is not None
-    new = sum(len(dumps(entry.dump())) for entry in document.messages)
-    size, limit = 2 * (document.tail.size + 4 * new), None
+    size, limit = 2 * (tail.size + len(dumps(document.dump()).encode())), None
     if size >= _LARGE // 4:
         limit = transactions.dialect.statement_limit(transactions.connection())
     return size < min(MAX_DOCUMENT, limit or size + 1)

@@ -150,9 +150,17 @@ class Entry:
     def marked(self, **marks: Any) -> Entry:
         return replace(self, marks={**self.marks, **marks})
 
+    def unmarked(self, *names: str) -> Entry:
+        return replace(self, marks={k: v for k, v in self.marks.items() if k not in names})
+
     def annotated(self, metadata: Mapping[str, Any]) -> Entry:
         theirs = {key: value for key, value in metadata.items() if key not in OWN_METADATA}
         return replace(self, metadata={**self.metadata, **theirs})
+
+    @property
+    def record(self) -> dict[str, Any] | None:
+        """Of the call that waited, if this is its outcome: for a person, or else for its result."""
+        return self.metadata.get("approval") or self.metadata.get("deferred")
 
     @property
     def stored_turn(self) -> int:

@@ -104,7 +104,7 @@ def told_again(outcome: Entry) -> Entry:
 
 def _of_a_copy(notice: Entry) -> dict[str, Any]:
     """The marks, less those that would count twice."""
-    return {name: mark for name, mark in notice.marks.items() if name != "changes"}
+    return notice.unmarked("changes").marks
 
 
 def _notice(call: ToolCall, text: str, result: Entry | None = None) -> Entry:

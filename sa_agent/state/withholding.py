@@ -24,31 +24,27 @@ WITHHELD_SUCCESS = "[It succeeded, and its result is withheld]"
 def refused(entry: Entry, model: str, extent: Extent) -> Entry:
     by_model = entry.marks.get("refused", {})
     by_model = {**by_model, model: widest([extent, by_model.get(model)])}
-    return replace(entry, marks={**entry.marks, "refused": by_model})
+    return entry.marked(refused=by_model)
 
 
 def blocked(entry: Entry) -> Entry:
-    return replace(entry, marks={**entry.marks, "withheld": "all", "blocked": 1})
+    return entry.marked(withheld="all", blocked=1)
 
 
 def unblocked(entry: Entry) -> Entry:
-    return _without(entry, "withheld", "blocked") if "blocked" in entry.marks else entry
+    return entry.unmarked("withheld", "blocked") if "blocked" in entry.marks else entry
 
 
 def suspected(entry: Entry, suspicion: Suspicion) -> Entry:
-    return replace(entry, marks={**entry.marks, "suspect": suspicion})
+    return entry.marked(suspect=suspicion)
 
 
 def acquitted(entry: Entry) -> Entry:
-    return _without(entry, "suspect") if suspicion_of(entry) else entry
+    return entry.unmarked("suspect") if suspicion_of(entry) else entry
 
 
 def suspicion_of(entry: Entry) -> Suspicion | None:
     return entry.marks.get("suspect")
-
-
-def _without(entry: Entry, *names: str) -> Entry:
-    return replace(entry, marks={k: v for k, v in entry.marks.items() if k not in names})
 
 
 def widest(extents: Iterable[Extent | None]) -> Extent | None:
@@ -93,9 +89,8 @@ def remainder(entry: Entry, extent: Extent | None) -> Entry | None:
         parts = [part for part in entry.body.get("parts", ()) if part["part_kind"] != "file"]
         return replace(entry, body={**entry.body, "parts": parts}) if parts else None
     text = entry.text
-    record = entry.metadata.get("deferred") or entry.metadata.get("approval")
-    if extent == "all" and entry.role == "system" and entry.key and record:
-        status = record["status"]
+    if extent == "all" and entry.role == "system" and entry.key and entry.record:
+        status = entry.metadata.get("deferred", entry.record)["status"]  # the later of the two
         text = f"[The call {entry.name} was {status}. Do not make it again. The rest is withheld]"
     elif extent == "all":
         text = WITHHELD_SUCCESS if entry.succeeded else "[Withheld]"

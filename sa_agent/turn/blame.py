@@ -87,7 +87,7 @@ def fault_of(error: BaseException) -> Fault:
     return min(map(_fault, causes(error)), key=list(Fault).index)
 
 
-def may_pass(error: BaseException) -> bool:
+def may_work_later(error: BaseException) -> bool:
     """Whether the same request may work later, if only with one of several models."""
     return any(_fault(cause) in (Fault.OUTAGE, Fault.SETTINGS) for cause in causes(error))
 

@@ -280,8 +280,7 @@ def _has_done_nothing(state: TurnState) -> bool:
 def _note_outcomes(error: BaseException, entries: list[Entry]) -> None:
     """The error would read as if ``approve()`` or ``resolve()`` had done nothing."""
     for entry in entries:
-        record = entry.metadata.get("approval") or entry.metadata.get("deferred")
-        if record and entry.key and has_run(entry):
+        if (record := entry.record) and entry.key and has_run(entry):
             with suppress(AttributeError):  # a frozen one
                 error.add_note(
                     f"The call of {record['name']} has run, and its result is saved: see "

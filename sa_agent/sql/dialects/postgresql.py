@@ -192,7 +192,7 @@ class PostgreSQL(DialectSupport):
         """Most of its time is compression. A column's own choice of that still comes first."""
         if self.dialect not in _uses_lz4:
             _uses_lz4[self.dialect] = bool(connection.scalar(_MAY_USE_LZ4))
-        return save.where(_USE_LZ4) if _uses_lz4[self.dialect] else save
+        return _with_lz4(save) if _uses_lz4[self.dialect] else save
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
         statement = postgresql.insert(table)
@@ -222,6 +222,11 @@ class PostgreSQL(DialectSupport):
         self, passages: Table, terms: Sequence[str], has_written: Callable[[], bool]
     ) -> ColumnElement[bool]:
         return passages.c.terms.bool_op("@@")(_any_of(terms))
+
+
+@lru_cache(maxsize=256)
+def _with_lz4(save: Update) -> Update:
+    return save.where(_USE_LZ4)
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from ...core.lease import Lease
 from ...errors import AgentError
 from ...state.entry import Entry
 from ...state.withholding import Suspicion
-from ..blame import Fault, causes, fault_of, is_plain, may_pass
+from ..blame import Fault, causes, fault_of, is_plain, may_work_later
 from ..history import History, Part, Proof
 from ..loop import AgentLoop
 from ..setup import Setup
@@ -58,7 +58,9 @@ class Recovery:
         """Change what is sent, if that may help."""
         fault = self._search.fault = fault_of(error)
         proof = Proof.FULL
-        if may_pass(error):  # if only one of several models was down, it may yet take everything
+        if may_work_later(
+            error
+        ):  # if only one of several models was down, it may yet take everything
             proof = Proof.WEAK if fault in (Fault.OUTAGE, Fault.SETTINGS) else Proof.NONE
         if fault not in (Fault.SIZE, Fault.BYTES):
             if (finding := await self._find(fault, error)) is None:
