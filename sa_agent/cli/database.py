@@ -128,4 +128,4 @@ def _refuse_missing_file(url: URL) -> None:
     """SQLite would make an empty one."""
     file = None if "uri" in url.query else sqlite.file_of(url)
     if file is not None and file not in sqlite.IN_MEMORY and not Path(file).exists():
-        raise ConfigError(f"There is no database file {file}.")
+        raise ConfigError(f"There is no database file {file}. `alembic upgrade head` makes one.")

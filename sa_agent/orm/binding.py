@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Connection, Row, Select, inspect, select
+from sqlalchemy import Column, Connection, Row, Select, inspect, select, type_coerce
 from sqlalchemy.orm import InstanceState, Mapper
 
 from ..core.outbox import ConversationId
 from ..core.spec import Spec
 from ..errors import ConfigError
 from ..sql.tables import Key, by_key, key_parameters
+from ..sql.types import UnlessNull
 from ..state.encoding import dumps
 from ..turn.window import page_for
 from .schema import AgentSchema, private_attributes
@@ -97,7 +98,8 @@ class Binding:
         claimed: Select[Any] = (
             statements.claimed_if_small if self.tail_length else statements.claimed
         )
-        return claimed.add_columns(*(column.label(f"c{at}") for at, column in enumerate(columns)))
+        values = (type_coerce(column, UnlessNull(column.type)) for column in columns)
+        return claimed.add_columns(*(value.label(f"c{at}") for at, value in enumerate(values)))
 
     @cached_property
     def locking_claim(self) -> Select[Any]:
@@ -106,18 +108,17 @@ class Binding:
             key_share=True, skip_locked=True
         )
 
-    def can_compare(self, row: Any, everything: bool) -> bool:
-        """Whether `agrees` covers the row's usual columns; or all that it has loaded."""
-        if (columns := self.usual_columns) is None:
+    def agrees(self, row: Any, claimed: Row[Any], everything: bool) -> bool:
+        """Whether ``claimed`` shows the row's columns fresh; or all that it has loaded."""
+        columns, loaded = self.usual_columns, inspect(row).dict
+        if columns is None:
             return False
-        mapped = inspect(row).dict.keys() & self.mapper.attrs.keys() if everything else set()
-        return not mapped - {*columns, *self.schema.attributes}
-
-    def agrees(self, row: Any, claimed: Row[Any]) -> bool:
-        """With a result that ends in the usual columns, as `claim` and `own_values` do."""
-        columns, loaded = self.usual_columns or {}, inspect(row).dict
+        if everything:
+            mapped = loaded.keys() & self.mapper.attrs.keys()
+            if mapped - {*columns, *self.schema.attributes}:
+                return False
         stored = zip(columns, claimed[-len(columns) :], strict=True)
-        return all(name in loaded and (loaded[name] == value) is True for name, value in stored)
+        return all(name in loaded and _is_same(loaded[name], value) for name, value in stored)
 
     @cached_property
     def on_update(self) -> list[str]:
@@ -175,6 +176,11 @@ class Binding:
             f"{cls.__module__}:{cls.__name__}` (or `alembic revision --autogenerate`), then "
             "`alembic upgrade head`."
         )
+
+
+def _is_same(loaded: Any, stored: Any) -> bool:
+    """Equal is not enough: so are 1 and True, or an enum's member and its value."""
+    return (loaded == stored) is True and repr(loaded) == repr(stored)
 
 
 def binding_of(cls: Any) -> Binding:

@@ -12,7 +12,7 @@ from ..state.codec import Codec
 from ..state.document import SEALED, Document, Tail
 from ..state.encoding import reading
 from ..state.entry import Entry
-from ..state.query import Query
+from ..state.query import LAST_SEQ, Query
 from . import sizes
 from .statements import Statements
 from .transactions import Transactions
@@ -31,8 +31,8 @@ class ColumnMessages:
     def open(self, count: int, size: int) -> Document:
         """With a tail of ``count`` messages; or whole, if it is not plainly one of ours."""
         transactions = self.transactions
-        query, parameters = self.statements.tail, {**transactions.key, "most": count}
-        found = transactions.connection().execute(transactions.fresh(query), parameters).first()
+        query, most = transactions.as_locked(self.statements.tail), {"most": min(count, LAST_SEQ)}
+        found = transactions.connection().execute(query, transactions.key | most).first()
         if found is None:
             raise RowMissing
         with reading(transactions.label):
@@ -52,7 +52,9 @@ class ColumnMessages:
             found = query.apply(_with_changes(document, tail))
             if not (more := self._lacking(tail, query, found)):
                 return found
+            sealing = self.codec.sealing  # which this change may have moved on
             longer = self.open(len(tail.entries) + more, tail.size)
+            self.codec.sealing = sealing
             document.tail = longer.tail or replace(tail, entries=longer.messages, is_all=True)
 
     def _lacking(self, tail: Tail, query: Query, found: list[Entry]) -> int:
@@ -68,7 +70,7 @@ class ColumnMessages:
 
     def _mentions(self, key: str) -> bool:
         transactions = self.transactions
-        query = transactions.fresh(self.statements.mentions)
+        query = transactions.as_locked(self.statements.mentions)
         return any(
             transactions.connection().scalar(query, {**transactions.key, "message_key": each})
             for each in filter(None, [key, self.codec.stored_key(key)])

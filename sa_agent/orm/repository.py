@@ -90,7 +90,7 @@ class RowRepository(RowReader):
                 raise reentered(self.label)
             locked = self._lock()
             if refresh:
-                self._transactions.refresh(everything=self._binding.spec.reads_row, seen=locked)
+                self._refresh(locked)
             if self._keys and read:
                 self._keys.ask_at(locked)
             state = turn_state(self, self._open_claimed(locked) if read else self._open(None))
@@ -188,6 +188,13 @@ class RowRepository(RowReader):
             transactions.locate()
         return locked
 
+    def _refresh(self, locked: Row[Any]) -> None:
+        """The row, and all else that the app's code can see, unless the claim shows it is fresh."""
+        everything = self._binding.spec.reads_row
+        has_others = everything and len(self._transactions.session.identity_map) > 1
+        if has_others or not self._binding.agrees(self._row, locked, everything):
+            self._transactions.refresh(everything=everything)
+
     # Writing.
 
     def _transaction(self, *, presumes: bool = False) -> ExitStack:
@@ -212,7 +219,7 @@ class RowRepository(RowReader):
         """The turn joined the caller's work midway, so the rollback left its first lease behind."""
         if isinstance(bind := self._transactions.bind, Engine):
             had = {"had_revision": fence.revision, "had_lease": fence.lease}
-            new = {"new_revision": fence.revision, "new_lease": None}
+            new = {"sa_agent_revision": fence.revision, "sa_agent_lease": None}
             with suppress(DBAPIError), bind.begin() as connection:  # else it ends by itself
                 connection.execute(self._statements.move_lease, self._transactions.key | had | new)
 
@@ -260,10 +267,10 @@ class RowRepository(RowReader):
         with_message = statements.save_with_message if is_one_more else None
         if with_message is not None and transactions.dialect.inserts_from_update:
             message = {f"m_{name}": value for name, value in rows[0].items()}
-            self._update(with_message, {"new_data": text, **message}, hold=hold)
+            self._update(with_message, {"sa_agent_data": text, **message}, hold=hold)
             return
         save = statements.save_unnoticed if changes.rekeyed else statements.save
-        self._update(self._for_size(save, len(text)), {"new_data": text}, hold=hold)
+        self._update(self._for_size(save, len(text)), {"sa_agent_data": text}, hold=hold)
         if schema.history:
             connection = transactions.connection()
             for span in spans:
@@ -275,7 +282,8 @@ class RowRepository(RowReader):
         stored, tail = self._stored(document, changes), document.tail
         assert tail is not None
         added = "".join(f",{dumps(message)}" for message in stored.pop("messages"))
-        values, size = {"new_data": dumps(stored), "new_messages": added}, tail.size + len(added)
+        values = {"sa_agent_data": dumps(stored), "sa_agent_messages": added}
+        size = tail.size + len(added.encode())
         sizes.check_statements(self._transactions, [values.values()])
         self._update(self._for_size(self._statements.append, size), values, hold=hold)
         document.tail = replace(tail, entries=[*tail.entries, *document.messages], size=size)
@@ -309,7 +317,7 @@ class RowRepository(RowReader):
             cancelled = hold and revision < 0 and self.holding
             new = (abs(revision) + revisions) * (-1 if cancelled else 1)
             fence = {"had_revision": revision, "had_lease": had.lease}
-            moved = {"new_revision": new, "new_lease": lease}
+            moved = {"sa_agent_revision": new, "sa_agent_lease": lease}
             if connection.execute(statement, key | fence | moved | values).rowcount:
                 self.cancel_requested |= cancelled
                 self._fence, self.holding = Fence(new, lease, had.receipts), hold

@@ -66,7 +66,7 @@ class RowReader:
 
     @property
     def _column(self) -> ColumnMessages:
-        whole = partial(self._read, fresh=True)
+        whole = partial(self._read, as_locked=True)
         return ColumnMessages(self._statements, self._transactions, self.codec, whole)
 
     def count(self, document: Document, query: Query) -> int:
@@ -77,9 +77,9 @@ class RowReader:
             found += self._schema.history.count(transactions.connection(), transactions.key, query)
         return found
 
-    def _read(self, *, fresh: bool = False) -> Document:
-        transactions = self._transactions
-        query = transactions.fresh(self._statements.load) if fresh else self._statements.load
+    def _read(self, *, as_locked: bool = False) -> Document:
+        transactions, load = self._transactions, self._statements.load
+        query = transactions.as_locked(load) if as_locked else load
         found = transactions.connection().execute(query, transactions.key).first()
         if found is None:
             raise RowMissing

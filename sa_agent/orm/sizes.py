@@ -49,7 +49,8 @@ def advise_table(schema: AgentSchema, size: int, label: str) -> None:
     if schema.history is None and size > _LARGE and schema not in _advised:
         _advised.add(schema)
         log.warning(
-            'The conversation of %s is past 1 MB, all rewritten at each step. history="table" '
-            "makes a turn cost the same at any length; `sa-agent migration` moves the rows.",
+            "The conversation of %s is past 1 MB, which the database rewrites at each step. "
+            'history="table" makes a turn cost the same at any length; `sa-agent migration` moves '
+            "the rows. This is logged once for each model.",
             label,
         )

@@ -95,13 +95,13 @@ class Statements:
             lease.is_not_distinct_from(bindparam("had_lease", type_=UtcDateTime)),
         )
         moved: dict[Any, Any] = {
-            revision: bindparam("new_revision", type_=BigInteger),
-            lease: bindparam("new_lease", type_=UtcDateTime),
+            revision: bindparam("sa_agent_revision", type_=BigInteger),
+            lease: bindparam("sa_agent_lease", type_=UtcDateTime),
         }
         self.move_lease = fenced.values({**moved, **pinned})
-        self.save = fenced.values({**moved, data: bindparam("new_data", type_=_AsIs())})
+        self.save = fenced.values({**moved, data: bindparam("sa_agent_data", type_=_AsIs())})
         self.save_unnoticed = self.save.values(pinned) if pinned else self.save
-        parts = (bindparam(name, type_=Text) for name in ("new_data", "new_messages"))
+        parts = (bindparam(name, type_=Text) for name in ("sa_agent_data", "sa_agent_messages"))
         self.append = fenced.values({**moved, data: documents.Appended(data, *parts)})
 
         #: PostgreSQL saves the document and one new message in one round trip.

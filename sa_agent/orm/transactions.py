@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
-from sqlalchemy import Connection, Engine, Row, Select, exc, inspect
+from sqlalchemy import Connection, Engine, Select, exc, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.exc import ObjectDeletedError
@@ -74,6 +74,11 @@ class Transactions:
 
     def fresh(self, query: Select[Any]) -> Select[Any]:
         return query.with_for_update(read=True) if self.must_lock_to_read else query
+
+    def as_locked(self, query: Select[Any]) -> Select[Any]:
+        """Of our own row, as the claim saw it. A hook's query may have begun an older snapshot."""
+        is_behind = self._writing and self.dialect.reads_lag_locks
+        return query.with_for_update(read=True) if is_behind else query
 
     def has_run_writes(self) -> bool:
         return callers_work.has_run_writes(self.session)
@@ -332,31 +337,20 @@ class Transactions:
     def can_retry(self, error: Exception) -> bool:
         if self.joined or isinstance(error, TryAgain) or is_interruption(error):
             return False
-        return self._is_dropped(error) or self.is_contention(error)
+        # A retry would drop a write that the presumption has overlooked, and say nothing.
+        return self._is_dropped(error) or (self.is_contention(error) and not self.is_presumed)
 
-    def refresh(self, *, everything: bool = True, seen: Row[Any] | None = None) -> LoadedAttributes:
-        """The row, or all that is loaded. ``seen`` is what `Binding.claim` has just read."""
-        session, self._refreshed = self.session, self._refreshed or seen is None
+    def refresh(self, *, everything: bool = True) -> LoadedAttributes:
+        session, self._refreshed = self.session, True
         session.flush()
         loaded = LoadedAttributes(
             session, session.identity_map.values() if everything else (), self._row
         )
-        if not self._is_fresh(everything, seen):
-            self._unrestored, self._refreshed = loaded, True
-            loaded.expire()
-            loaded.restore(lock=self.must_lock_to_read)
-            self._unrestored = None
+        self._unrestored = loaded
+        loaded.expire()
+        loaded.restore(lock=self.must_lock_to_read)
+        self._unrestored = None
         return loaded
-
-    def _is_fresh(self, everything: bool, seen: Row[Any] | None) -> bool:
-        """Comparing one row costs a fraction of loading it."""
-        binding, row, session = self._binding, self._row, self.session
-        has_others = everything and len(session.identity_map) > 1
-        if has_others or row not in session or not binding.can_compare(row, everything):
-            return False
-        if seen is None:
-            seen = self.connection().execute(self.fresh(binding.own_values), self.key).first()
-        return seen is not None and binding.agrees(row, seen)
 
     def leave_session(self) -> None:
         if isinstance(self.bind, Engine):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Integer, String, Text, TypeDecorator
 from sqlalchemy.dialects import mysql, postgresql
-from sqlalchemy.types import TypeEngine, UserDefinedType
+from sqlalchemy.types import NullType, TypeEngine, UserDefinedType
 
 from ..config import Format
 from ..state.encoding import as_utc
@@ -34,6 +34,20 @@ class UtcDateTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and as_utc(value)
+
+
+class UnlessNull(TypeDecorator[Any]):
+    """Another type, spared the NULL of an outer join, which its own column may never hold."""
+
+    impl = NullType
+    cache_ok = True
+
+    def __init__(self, inner: TypeEngine[Any]) -> None:
+        self.inner = self.impl = inner  # type: ignore[assignment]
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any] | None:
+        process = super().result_processor(dialect, coltype)
+        return process and (lambda value: None if value is None else process(value))
 
 
 def long_text() -> TypeEngine[Any]:

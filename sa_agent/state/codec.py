@@ -108,7 +108,9 @@ class Codec:
 
     def writes_as(self, key_id: str) -> bool:
         """Whether the messages of a document that was under this key can stay as they are."""
-        return self.cipher.key_id == key_id and self.cipher.encrypts == bool(self.sealing)
+        is_whole = self.sealing is not None and self.sealing.since == 1
+        is_uniform = is_whole if self.cipher.encrypts else self.sealing is None
+        return is_uniform and self.cipher.key_id == key_id
 
     def stored(self, document: Document, *, erased: bool = False) -> dict[str, Any]:
         """As JSON data. What is ``erased`` holds nothing, and so takes no key."""

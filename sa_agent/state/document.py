@@ -233,9 +233,7 @@ class Document:
                 receipts=Receipts.load(stored.get("receipts")),
                 encrypted=_encrypted(stored),
                 encrypted_messages=stored["messages"] if SEALED in stored else (),
-                messages=[
-                    Entry.load(item) for item in expect(stored["messages"], list, "messages")
-                ],
+                messages=list(map(_load_message, expect(stored["messages"], list, "messages"))),
             )
             numbers = [0, *(entry.seq for entry in document.messages), document.seq + 1]
             if any(one >= other for one, other in pairwise(numbers)):
@@ -267,6 +265,16 @@ def _check_format(stored: Any, label: str) -> None:
         )
     if stored["sa_agent"] < 1:
         raise ValueError(f"{stored['sa_agent']!r} is not a format")
+
+
+def _load_message(stored: Any) -> Entry:
+    seq = expect(stored, dict, "a message").get("seq")
+    try:
+        return Entry.load(stored)
+    except KeyError as error:
+        raise ValueError(f"{error} is missing in message {seq}") from error
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{error}, in message {seq}") from error
 
 
 def _encrypted(stored: dict[str, Any]) -> dict[str, Any]:

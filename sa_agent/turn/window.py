@@ -11,7 +11,7 @@ from ..state import withholding
 from ..state.document import Document
 from ..state.entry import Entry, note
 from ..state.message import Summary
-from ..state.query import Query
+from ..state.query import LAST_SEQ, Query
 
 # A guess on the low side, since a second read costs more than a few messages too many.
 _TOKENS_A_MESSAGE = 100
@@ -36,7 +36,7 @@ def earlier(
 def page_for(window: Window) -> int:
     """How many messages to read first. One more than fits tells whether the window is full."""
     guess = None if window.tokens is None else window.tokens // _TOKENS_A_MESSAGE
-    return min(count for count in (window.messages, guess) if count is not None) + 1
+    return min(count for count in (window.messages, guess, LAST_SEQ - 1) if count is not None) + 1
 
 
 def within(entries: Sequence[Entry], window: Window, model: str) -> list[Entry]:

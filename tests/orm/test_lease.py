@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 
 import pytest
-from sqlalchemy import event
-from sqlalchemy.orm import object_session
+from sqlalchemy import JSON, String, TypeDecorator, event
+from sqlalchemy.orm import mapped_column, object_session
 
 from sa_agent import Busy, Recall
 from sa_agent.testing import call
@@ -252,3 +252,31 @@ def test_200_conversations_share_a_pool_of_5(make_app, limits, kind):
 
     assert app.runner.run(main()) == [f"row {id}" for id in range(1, 201)]
     assert during == [0]
+
+
+class Tags(TypeDecorator):
+    impl = String(50)
+    cache_ok = True
+
+    def process_bind_param(self, value, dialect):
+        return ",".join(value)
+
+    def process_result_value(self, value, dialect):
+        return value.split(",")
+
+
+def test_a_busy_row_gives_no_null_to_a_type_that_expects_none(sync_app):
+    app = sync_app
+    app.ticket(members={"tags": mapped_column(Tags, nullable=False, default=["a", "b"])}, wait=0)
+    with running_turn(app), pytest.raises(Busy):
+        app.load().ask("rival")
+
+
+def test_a_value_that_only_equals_the_stored_one_is_read_afresh(app):
+    members = {"flags": mapped_column(JSON, default={"vip": 1})}
+    ticket = app.ticket(members=members, instructions=lambda row: str(row.flags))
+    object_session(ticket).expire_on_commit = False
+    object_session(ticket).commit()
+    app.sql("UPDATE tickets SET flags = :flags", flags='{"vip": true}')
+    ticket.ask("Hello")
+    assert app.model.requests[-1].instructions == "{'vip': True}"

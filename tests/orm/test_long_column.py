@@ -2,13 +2,18 @@
 
 import json
 import random
+import sys
 import tracemalloc
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
-from sqlalchemy.orm import object_session
+from sqlalchemy import Integer
+from sqlalchemy.orm import Session, mapped_column, object_session
 
 from sa_agent import Agent, AgentError, Compact, InputError, StateError, Window
+from sa_agent.orm.binding import binding_of
+from sa_agent.orm.repository import RowRepository
 from sa_agent.testing import ScriptedModel, call
 from tests.support.apps import ASYNC, PG8000, SYNC
 
@@ -192,3 +197,92 @@ def test_postgresql_compresses_it_quickly_unless_the_column_says_otherwise(make_
     ticket.ask("Hello")
     found = "SELECT pg_column_compression(data), current_setting('default_toast_compression')"
     assert app.sql(f"{found} FROM tickets") == [(used, "pglz")]
+
+
+@pytest.mark.parametrize("kind", ["pymysql-column", "mysql8-column"])
+def test_a_snapshot_older_than_the_claim_gives_no_stale_tail(make_app, kind):
+    app = make_app(kind)
+    app.ticket(window=2).agent.add(chatter(20))
+    mode = {"join_transaction_mode": "create_savepoint"}
+    with app.engine.begin() as connection, Session(connection, **mode) as session:
+        ticket = session.get(app.Ticket, 1)
+        app.load().ask("rival")
+        ticket.ask("mine")
+    assert app.texts()[40:] == ["rival", "ok", "mine", "ok"]
+
+
+def test_steps_that_add_up_to_mariadbs_packet_are_refused_and_lose_nothing(make_app):
+    app = make_app("pymysql-column", connect_args={"sql_mode": "NO_ENGINE_SUBSTITUTION"})
+    [(limit,)] = app.sql("SELECT @@max_allowed_packet")
+
+    def page() -> str:
+        return "漢" * (limit // 24)
+
+    ticket = app.ticket(*[call("page")] * 9, window=2, tools=[page])
+    ticket.agent.add(chatter(20))
+    with pytest.raises(InputError, match="max_allowed_packet"):
+        ticket.ask("Read")
+    assert app.texts()[0].startswith("m0.")
+
+
+def test_the_apps_columns_may_have_any_name_and_the_window_any_size(app):
+    names = ["new_messages", "new_data", "key", "value", "size", "most"]
+    members = {name: mapped_column(Integer, default=7) for name in names}
+    ticket = app.ticket(members=members, window=sys.maxsize)
+    ticket.agent.add(chatter(20))
+    ticket.ask("Hello")
+    assert (len(app.sent), {getattr(app.load(), name) for name in names}) == (41, {7})
+
+
+def test_clear_messages_from_a_history_table_are_sealed_for_good(one_app):
+    app = one_app
+    ticket = app.ticket(window=2, encryption_keys=[NEW_KEY])
+    ticket.agent.add(chatter(20))
+    stored = json.loads(app.stored()[0][0])
+    first = {name: stored["messages"][0][name] for name in ("seq", "turn", "role", "created_at")}
+
+    def put_in_a_clear_one():
+        edit = "json_set(data, '$.messages[0]', json(:message))"
+        message = json.dumps({**first, "text": "in the clear"})
+        app.sql(f"UPDATE tickets SET data = {edit}", message=message)
+
+    def as_after_the_move():
+        """Encryption began at the second message, which no public call can arrange here."""
+        with app.fresh() as row:
+            repository = RowRepository(binding_of(app.Ticket), row, object_session(row), "auto")
+            document = repository.load(lambda read: read)
+            repository.codec.sealing = replace(repository.codec.sealing, since=2)
+            data = repository.codec.stored(document)
+        app.sql("UPDATE tickets SET data = :data", data=json.dumps(data))
+        put_in_a_clear_one()
+
+    as_after_the_move()
+    app.load().ask("Hello")
+    assert "in the clear" not in app.stored()[0][0]
+    as_after_the_move()
+    assert app.load().agent.rekey()
+    put_in_a_clear_one()
+    with pytest.raises(StateError):
+        app.texts()
+
+
+@pytest.mark.parametrize(
+    "stored", ["", '{"messages": [], "schema_version": 1, "model": "\\u0000"}']
+)
+def test_a_column_that_is_not_jsonb_yet_is_not_parsed_by_postgresql(make_app, stored):
+    app = make_app("psycopg-column")
+    object_session(app.ticket(window=2)).close()
+    app.sql("ALTER TABLE tickets ALTER data TYPE TEXT")
+    app.sql("UPDATE tickets SET data = :data", data=stored)
+    assert app.load().ask("Hello") == "ok"
+
+
+def test_a_server_that_has_revoked_set_config_saves_without_it(make_app):
+    app = make_app("psycopg-column")
+    ticket, function = app.ticket(), "FUNCTION set_config(text, text, boolean)"
+    app.sql(f"REVOKE EXECUTE ON {function} FROM PUBLIC")
+    try:
+        ticket.agent.add(chatter(20))
+    finally:
+        app.sql(f"GRANT EXECUTE ON {function} TO PUBLIC")
+    assert app.sql("SELECT pg_column_compression(data) FROM tickets") == [("pglz",)]

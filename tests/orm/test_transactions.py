@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import create_engine, event, func, insert, select, text, update
 from sqlalchemy.orm import Session, object_session
 
-from sa_agent import ConfigError, UncommittedTurnWarning
+from sa_agent import Busy, ConfigError, UncommittedTurnWarning
 from sa_agent.testing import call
 
 pytestmark = pytest.mark.core
@@ -91,6 +91,19 @@ def test_a_write_behind_sqlalchemys_back_counts_for_every_kind_of_commit(make_ap
     ticket.ask("kept", commit=True)
     session.rollback()
     assert (app.all(select(app.Ticket.balance)), app.texts()) == ([1], ["kept", "ok"])
+
+
+def test_a_claim_that_times_out_does_not_drop_such_a_write_in_silence(make_app):
+    app = make_app("psycopg-column", connect_args={"options": "-c lock_timeout=20"})
+    ticket = app.ticket()
+    raw = object_session(ticket).connection().connection
+    raw.cursor().execute("CREATE TEMPORARY TABLE imported (n int)")
+    with app.engine.begin() as other:
+        event.listen(object_session(ticket), "after_rollback", lambda _: other.rollback())
+        other.execute(text("LOCK TABLE tickets IN EXCLUSIVE MODE"))
+        with pytest.raises(Busy):
+            ticket.ask("Hello")
+    assert app.texts() == []
 
 
 def test_plain_reads_are_not_the_callers_work(app):

@@ -45,8 +45,9 @@ _IN_JSON = DocumentSpellings(
     last_messages="json_extract({0}, concat('$.messages[', "
     "greatest(CAST(json_length({0}, '$.messages') AS SIGNED) - {1}, 0), ' to last]'))",
     mentions="instr({0}, {1}) > 0",
-    appended="concat(trim(TRAILING '}}' FROM {1}), ',\"messages\":', "
-    "trim(TRAILING ']' FROM json_extract({0}, '$.messages')), {2}, ']}}')",
+    # Past max_allowed_packet it would be NULL. What is not JSON fails instead.
+    appended="coalesce(concat(trim(TRAILING '}}' FROM {1}), ',\"messages\":', "
+    "trim(TRAILING ']' FROM json_extract({0}, '$.messages')), {2}, ']}}'), '{{')",
 )
 
 

@@ -59,18 +59,20 @@ SELECT EXISTS (SELECT FROM pg_policy) AND EXISTS (
 )""")
 
 
-# Not where the server was built without it, or has been told what to use.
+# Not where the server was built without it, has been told what to use, or lets nobody choose.
 _MAY_USE_LZ4 = text("""
 SELECT 'lz4' = ANY (enumvals) AND source = 'default'
+  AND has_function_privilege('public', 'set_config(text, text, boolean)', 'execute')
 FROM pg_settings WHERE name = 'default_toast_compression'""")
+_MAY_READ_SETTINGS = text("SELECT has_table_privilege('pg_catalog.pg_settings', 'select')")
 _USE_LZ4 = text("set_config('default_toast_compression', 'lz4', true) IS NOT NULL")
 _uses_lz4: WeakKeyDictionary[Dialect, bool] = WeakKeyDictionary()
 
-# The cast is for a column whose migration to JSONB has yet to run. A path makes one unpacked copy,
-# where most operators would each unpack the stored value.
+# A column whose migration to JSONB has yet to run has no size, and the casts only let this parse.
+# The empty path unpacks the stored value, several times as quickly as the other operators do.
 _JSONB = "(CAST({0} AS JSONB) #> '{{}}')"
 _IN_JSONB = DocumentSpellings(
-    size=f"pg_column_size({_JSONB})",
+    size=f"CASE WHEN pg_typeof({{0}}) = CAST('jsonb' AS REGTYPE) THEN pg_column_size({_JSONB}) END",
     head=f"CASE WHEN {_JSONB} @? 'strict $.messages[0]' "
     f"THEN CAST({_JSONB} - 'messages' AS TEXT) END",
     last_messages=f"CAST(jsonb_path_query_array({_JSONB}, '$.messages[last - $n + 1 to last]', "
@@ -191,7 +193,9 @@ class PostgreSQL(DialectSupport):
     def for_large_value(self, connection: Connection, save: Update) -> Update:
         """Most of its time is compression. A column's own choice of that still comes first."""
         if self.dialect not in _uses_lz4:
-            _uses_lz4[self.dialect] = bool(connection.scalar(_MAY_USE_LZ4))
+            _uses_lz4[self.dialect] = bool(
+                connection.scalar(_MAY_READ_SETTINGS) and connection.scalar(_MAY_USE_LZ4)
+            )
         return _with_lz4(save) if _uses_lz4[self.dialect] else save
 
     def upsert(self, table: Table, changing: Sequence[str]) -> Insert:
