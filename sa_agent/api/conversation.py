@@ -18,6 +18,7 @@ from ..core.outbox import await_problems
 from ..core.protocols import Repository
 from ..errors import Busy, InputError
 from ..memory import facts, notes, recall
+from ..memory.protocols import index_of
 from ..memory.search import Hit
 from ..state.document import Document
 from ..state.encoding import checked_text, dumps, now, reading
@@ -248,6 +249,11 @@ class Conversation(Queueing):
         from ..encryption.rekey import lag
 
         return await lag(self._lease())
+
+    async def needs_reindex(self) -> bool:
+        lease = self._lease()
+        index = index_of(lease.repository)
+        return index is not None and await lease.with_retries(index.is_behind)
 
     # Facts and recall, whose rules are in `memory`.
 

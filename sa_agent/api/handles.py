@@ -179,6 +179,7 @@ def _name_stream(method: Callable[..., Any], operation: Callable[..., Any]) -> N
 
 #: For the commands, as in ``overview(handle)``.
 overview = _blocking(Conversation.overview)
+needs_reindex = _blocking(Conversation.needs_reindex)
 key_lag = _blocking(Conversation.key_lag)
 
 

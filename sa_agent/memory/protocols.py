@@ -28,6 +28,9 @@ class Index(Protocol):
 
     def put_vectors(self, vectors: dict[int, list[Vector]]) -> None: ...
 
+    def is_behind(self) -> bool:
+        """Whether it lacks a message that it should have."""
+
     def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
         """Within a change, index the next that lack it: how many, and the last ``seq``, if any."""
 

@@ -116,3 +116,12 @@ def test_mistakes(shell):
     shell.edit(shell.models, "from sa_agent import acts_as_agent", EMBEDDER)
     shell.edit(shell.models, "agent()", f"agent({RECALL})")
     assert "no database file no/folder.db" in shell.fails(f"{REINDEX} --url sqlite:///no/folder.db")
+
+
+def test_check_says_that_it_is_needed_until_it_is_done(shell, database):
+    check = "sa-agent check app.models:Ticket"
+    assert "Recall misses messages of 3 rows: run `sa-agent reindex`." in shell(check)
+    assert '"unindexed": 3' in shell(f"{check} --json")
+    shell(REINDEX)
+    shell("sa-agent redact app.models:Ticket 1 1 --yes")
+    assert shell(check) == "Checked 3 rows: no problems.\n"

@@ -18,6 +18,8 @@ from .owner import Owner, siblings
 from .passages import Passages, is_indexed
 from .search import OneSearch
 
+_PAGE = 200
+
 
 class RowIndex:
     def __init__(self, passages: Passages, owner: Owner) -> None:
@@ -39,6 +41,15 @@ class RowIndex:
         with self._transactions.run():
             self._passages.put_vectors(self._transactions.connection(), vectors)
             self._transactions.wrote = True
+
+    def is_behind(self) -> bool:
+        with self._transactions.run(write=False):
+            connection, key, after = self._transactions.connection(), self._transactions.key, 0
+            while page := self._passages.missing(connection, key, self._cipher, after, _PAGE):
+                if any(map(is_indexed, page)):
+                    return True
+                after = page[-1].seq
+        return False
 
     def index_missing(self, after: int, limit: int) -> tuple[int, int] | None:
         connection, key = self._transactions.connection(), self._transactions.key

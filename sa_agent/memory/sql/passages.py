@@ -140,13 +140,18 @@ class Passages:
         self, connection: Connection, key: Key, cipher: Cipher, after: int, limit: int
     ) -> list[Entry]:
         """Index the next messages that have no passage, and return them."""
+        entries = self.missing(connection, key, cipher, after, limit)
+        self.add(connection, key, cipher, entries)
+        return entries
+
+    def missing(
+        self, connection: Connection, key: Key, cipher: Cipher, after: int, limit: int
+    ) -> list[Entry]:
         query = Query(after=after, limit=limit, oldest=True, with_files=False)
         lacking = self.history.statement(query).where(~exists().where(self.is_message))
         rows = connection.execute(lacking, key).mappings().all()
         with reading(cipher.label()):
-            entries = [opened_entry(to_entry(row), cipher) for row in rows]
-        self.add(connection, key, cipher, entries)
-        return entries
+            return [opened_entry(to_entry(row), cipher) for row in rows]
 
     def is_outdated(self, connection: Connection) -> ColumnElement[bool]:
         """Of passages whose terms other rules or languages made."""
