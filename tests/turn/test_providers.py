@@ -12,6 +12,7 @@ import pydantic_ai
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import ModelHTTPError, ModelResponse, TextPart, ToolCallPart
+from pydantic_core import to_json
 
 from sa_agent import Agent, ConfigError
 from sa_agent.testing import ScriptedModel
@@ -56,6 +57,7 @@ def test_after_a_reload_the_provider_gets_the_same_bytes(pg, server, api, stream
     first, second, third = (json.dumps(request.messages)[:-1] for request in server.requests)
     assert (third[: len(second)], second[: len(first)]) == (second, first)
     as_text = r"{\"zebra\":1,\"a\":1.0,\"big\":1e+22,\"nul\":\"a\\u0000b\"}"
+    as_text = as_text.replace("1e+22", to_json(1e22).decode())  # Pydantic 2.12 writes no plus
     assert (json.dumps(figures()) if api == "google" else as_text) in third
     for field in ("system", "instructions", "tools"):
         assert len({json.dumps(request.body.get(field)) for request in server.requests}) == 1
