@@ -34,7 +34,6 @@ log = logging.getLogger("sa_agent")
 HEARTBEAT = 2.0
 #: The least time for which a save that the database turned away is tried again, in seconds.
 PATIENCE = 10.0
-_GAP = 0.02
 
 # The turns whose tools the running code is inside of.
 _enclosing: contextvars.ContextVar[tuple[Lease, ...]] = contextvars.ContextVar(
@@ -301,8 +300,8 @@ class Lease:
             # A joined caller may have the row's lock already, which those before it wait for.
             if waiter is None or again.error is not None or self.repository.joined:
                 await asyncio.sleep(min(seconds, left))
-            elif await waiter.pause(seconds, left):  # the gap is other processes' chance
-                await asyncio.sleep(backoff(0, first=_GAP, longest=_GAP))
+            else:
+                await waiter.pause(seconds, left)
         if again.error is not None and not (claiming and again.rival):
             raise again.error
         busy = Busy(

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+import random
 import threading
 from contextlib import suppress
 
-from .backoff import backoff
 from .protocols import Address, Repository
 
 #: The longest for which one that is not first trusts those before it, in seconds.
 _TRUST = 3.0
+#: The longest for which one that is woken holds back, which is other processes' chance.
+_GAP = 0.02
 
 _lines: dict[Address, list[Waiter]] = {}
 # Reentrant, since the garbage collector may end a waiter anywhere.
@@ -50,21 +52,21 @@ class Waiter:
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
 
-    async def pause(self, seconds: float, at_most: float) -> bool:
-        """For ``seconds`` if it is first, and else for longer. True if it was woken."""
+    async def pause(self, seconds: float, at_most: float) -> None:
+        """For ``seconds`` if it is first, and else for longer; or until it is woken."""
         with _lock:
             if self._address is None:
                 self._address = self._repository.address
                 _lines.setdefault(self._address, []).append(self)
             is_first = _lines[self._address][0] is self
         if not is_first:
-            seconds = backoff(0, first=_TRUST, longest=_TRUST, least_share=0.5)
+            seconds = random.uniform(_TRUST / 2, _TRUST)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(seconds, at_most)):
                 await self._woken.wait()
-        was_woken = self._woken.is_set()
-        self._woken.clear()
-        return was_woken
+        if self._woken.is_set():
+            self._woken.clear()
+            await asyncio.sleep(random.uniform(0, _GAP))
 
     def wake(self) -> None:
         with suppress(RuntimeError):  # its loop has closed

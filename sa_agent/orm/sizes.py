@@ -39,10 +39,13 @@ def check_statements(transactions: Transactions, rows: Iterable[Iterable[Any]]) 
 
 def has_room(transactions: Transactions, document: Document, tail: Tail) -> bool:
     """Whether one with a tail is far from every limit, so that its exact size does not matter."""
-    size, limit = 2 * (tail.size + len(dumps(document.dump()).encode())), None
-    if size >= _LARGE // 4:
-        limit = transactions.dialect.statement_limit(transactions.connection())
-    return size < min(MAX_DOCUMENT, limit or size + 1)
+    size = 2 * (tail.size + len(dumps(document.dump()).encode()))
+    if size >= MAX_DOCUMENT:
+        return False
+    if size < _LARGE // 4:
+        return True
+    limit = transactions.dialect.statement_limit(transactions.connection())
+    return limit is None or size < limit
 
 
 def advise_table(schema: AgentSchema, size: int, label: str) -> None:

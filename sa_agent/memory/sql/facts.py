@@ -65,14 +65,15 @@ class FactsTable:
 
     def newest_first(self, likely: int | None) -> Iterator[Fact]:
         """Only times are sorted in SQL, since MySQL runs out of memory on sorting long texts."""
-        at, rows = self._table.c.updated_at, None
         if likely:
+            at = self._table.c.updated_at
             times = select(at).where(same(self._table.c.owner, self._owner))
             newest = times.order_by(at.desc()).limit(likely).subquery()
             rows = self._rows(at >= select(func.min(newest.c.updated_at)).scalar_subquery())
             yield from map(self._fact, sorted(rows, key=_AGE, reverse=True))
-        if rows is None or len(rows) >= (likely or 0):
-            yield from map(self._fact, sorted(self._rows(), key=_AGE, reverse=True))
+            if len(rows) < likely:  # those were all
+                return
+        yield from map(self._fact, sorted(self._rows(), key=_AGE, reverse=True))
 
     def _rows(self, *conditions: Any) -> list[Any]:
         query = select(self._table).where(same(self._table.c.owner, self._owner), *conditions)

@@ -58,9 +58,8 @@ class Recovery:
         """Change what is sent, if that may help."""
         fault = self._search.fault = fault_of(error)
         proof = Proof.FULL
-        if may_work_later(
-            error
-        ):  # if only one of several models was down, it may yet take everything
+        # If only one of several models was down, it may yet take everything.
+        if may_work_later(error):
             proof = Proof.WEAK if fault in (Fault.OUTAGE, Fault.SETTINGS) else Proof.NONE
         if fault not in (Fault.SIZE, Fault.BYTES):
             if (finding := await self._find(fault, error)) is None:
